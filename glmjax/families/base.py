@@ -1,0 +1,121 @@
+"""What the engine and the results need to know of a distribution."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from .._types import Array, NDArray
+from ..links import Mean
+
+
+class Shape(NamedTuple):
+    """A parameter of the distribution itself, estimated along with the mean's."""
+
+    name: str
+    lower: float = -np.inf
+    upper: float = np.inf
+
+
+class Sample(NamedTuple):
+    """Observations of some members as (members, rows) arrays; `count` is 0 where absent."""
+
+    y: NDArray  # a proportion in the binomial families
+    weight: NDArray  # divides the variance; includes the trials
+    count: NDArray  # how often the row occurred
+    trials: NDArray | None = None
+
+
+class Fitted(NamedTuple):
+    """Fitted distributions, in arrays that broadcast to (members, rows)."""
+
+    mean: NDArray
+    weight: NDArray
+    dispersion: NDArray
+    shape: NDArray  # (shapes, members, 1)
+
+
+@dataclass(frozen=True)
+class Distribution:
+    """A family of distributions. Methods that take a `Mean` are traced; the rest use NumPy.
+
+    In traced methods `shape` has one row for each of `shapes`.
+    """
+
+    name: str = ""
+    estimates_dispersion: bool = False
+
+    default_link: ClassVar[str] = "identity"
+    canonical_link: ClassVar[str | None] = None  # where observed and expected information agree
+    support: ClassVar[str] = "finite"
+    mean_range: ClassVar[tuple[float, float]] = (-np.inf, np.inf)
+    reaches_edge: ClassVar[bool] = False  # y can lie on an end of the mean's range
+    pools_rows: ClassVar[bool] = False  # equal rows can be replaced by their weighted mean
+    exposure_power: ClassVar[int | None] = None  # y / e has the weight e ** power
+    has_saturated_model: ClassVar[bool] = False
+    has_expected_information: ClassVar[bool] = True
+    takes_trials: ClassVar[bool] = False
+    is_categorical: ClassVar[bool] = False
+    is_discrete: ClassVar[bool] = False
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return ()
+
+    @property
+    def n_predictors(self) -> int:
+        return 1
+
+    @property
+    def has_likelihood(self) -> bool:
+        return True
+
+    @property
+    def placeholder(self) -> float:
+        """A response in the support, to stand in absent rows."""
+        return 0.5
+
+    def for_response(self, y: NDArray) -> "Distribution":
+        """This family with whatever it must learn from the data before fitting."""
+        return self
+
+    def outside_support(self, y: NDArray) -> NDArray:
+        return np.isinf(y)
+
+    def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
+        """Minus the log density at unit dispersion, less a term in y; NaN outside the domain.
+
+        A positive `barrier` keeps the optimum that far inside the edge of the domain.
+        """
+        raise NotImplementedError
+
+    def information(self, y: Array, mean: Mean, shape: Array, scores: Array) -> Array:
+        """Information about the shapes and predictors, given the rows' `scores` for them."""
+        return scores[:, None] * scores[None, :]
+
+    def deviance(self, y: Array, mean: Mean, shape: Array) -> Array:
+        return 2 * self.loss(y, mean, shape)
+
+    def expected(self, mean: Mean, shape: Array) -> Array:
+        """What `predict` returns."""
+        return mean.value
+
+    def variance(self, mean: Mean, shape: Array) -> Array:
+        return jnp.full_like(mean.value, jnp.nan)
+
+    def loglik(self, sample: Sample, loss: NDArray, deviance: NDArray) -> NDArray:
+        """Each member's log-likelihood, from its total `loss` and `deviance`."""
+        return -loss
+
+    def initial_shapes(self, y: NDArray, weight: NDArray) -> NDArray:
+        return np.empty((len(y), 0))
+
+    def report_shapes(self, shapes: NDArray) -> dict[str, NDArray]:
+        return {shape.name: shapes[..., i] for i, shape in enumerate(self.shapes)}
+
+    def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:
+        raise ValueError(f"family: {self.name} cannot be simulated")
+
+    def cdf(self, y: NDArray, fitted: Fitted) -> NDArray:
+        raise ValueError(f"family: {self.name} has no distribution function")

@@ -1,0 +1,76 @@
+"""A family that the user builds from a log density."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._types import Array, NDArray
+from ..links import Link, Mean
+from ..tracing import Elementwise, freeze_elementwise
+from .base import Distribution, Fitted, Shape
+
+
+@dataclass(frozen=True)
+class Family:
+    """A noise model of your own.
+
+    Args:
+        log_density: `log_density(y, mean, *shapes)` for one observation, in `jax.numpy`.
+        shapes: The start of each further parameter, by name, in the order of the arguments.
+            They are estimated and reported in `family_params`.
+        bounds: `(low, high)` for any of the shapes, with `None` for open.
+        link: The default link in `glm`.
+        sample: `sample(rng, mean, *shapes)`, a NumPy draw for each entry of `mean`. It
+            enables `simulate` and the parametric bootstrap.
+        name: What summaries call the family.
+    """
+
+    log_density: Callable[..., Any]
+    shapes: Mapping[str, float] = field(default_factory=dict)
+    bounds: Mapping[str, tuple[float | None, float | None]] = field(default_factory=dict)
+    link: str | Link = "identity"
+    sample: Callable[..., Any] | None = None
+    name: str = "custom"
+
+    def frozen(self) -> "Custom":
+        """This family with the values that its density captures now."""
+        if unknown := set(self.bounds) - set(self.shapes):
+            raise ValueError(f"bounds: {sorted(unknown)} are not among the family's shapes")
+        shapes = []
+        for name in self.shapes:
+            low, high = self.bounds.get(name, (None, None))
+            shapes.append(Shape(name, -np.inf if low is None else low, np.inf if high is None else high))
+        density = freeze_elementwise(self.log_density, 2 + len(shapes))
+        return Custom(self.name, False, density, tuple(shapes), tuple(self.shapes.values()), self)
+
+
+@dataclass(frozen=True)
+class Custom(Distribution):
+    density: Elementwise | None = None
+    declared: tuple[Shape, ...] = ()
+    starts: tuple[float, ...] = ()
+    source: Any = field(default=None, compare=False)
+
+    has_expected_information = False
+
+    def __reduce__(self) -> Any:
+        return Family.frozen, (self.source,)
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return self.declared
+
+    def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
+        assert self.density is not None
+        return -self.density(y, mean.value, *shape)
+
+    def initial_shapes(self, y: NDArray, weight: NDArray) -> NDArray:
+        return np.tile(np.array(self.starts, dtype=float), (len(y), 1))
+
+    def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:
+        if self.source.sample is None:
+            raise ValueError(f"family: to simulate {self.name}, give gj.Family a sample function")
+        mean = np.broadcast_to(fitted.mean, size)
+        return np.asarray(self.source.sample(rng, mean, *fitted.shape), dtype=float)

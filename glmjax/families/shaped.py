@@ -1,0 +1,158 @@
+"""Families whose shape is estimated with the mean: negative binomial and beta."""
+
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._types import Array, NDArray
+from ..links import LINKS, Mean
+from .base import Distribution, Fitted, Shape
+from .exponential import Poisson, mean_information, special
+
+_SHIFT = 10  # Stirling's series is exact to rounding from here on
+_STIRLING = np.array([1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12])
+
+
+def _stirling_remainder(inverse: Array) -> Array:
+    return inverse * jnp.polyval(_STIRLING, inverse**2)
+
+
+def _log_gamma(z: Array) -> Array:
+    """log Γ(z) - log(2π)/2, whose derivatives cost far less than XLA's polygamma."""
+    top = z + _SHIFT
+    steps = math.prod((z + j) / top for j in range(_SHIFT))
+    return (z - 0.5) * jnp.log(top) - top + _stirling_remainder(1 / top) - jnp.log(steps)
+
+
+def _log1p_ratio(z: Array) -> Array:
+    """log(1 + z)/z, smooth through 0."""
+    is_small = z < 0.01
+    series = jnp.polyval(1 / np.arange(9.0, 0, -1), -jnp.where(is_small, z, 0.0))
+    large = jnp.where(is_small, 1.0, z)
+    return jnp.where(is_small, series, jnp.log1p(large) / large)
+
+
+def _log_rising(y: Array, alpha: Array) -> Array:
+    """log of (1)(1 + alpha)...(1 + (y - 1) alpha), smooth down to alpha = 0."""
+    shifted = alpha / (1 + _SHIFT * alpha)
+    z = y * shifted
+    stirling = (y - 0.5) * jnp.log1p(z) + y * (_log1p_ratio(z) - 1)
+    stirling += _stirling_remainder(shifted / (1 + z)) - _stirling_remainder(shifted)
+    steps = math.prod(1 + y * (alpha / (1 + j * alpha)) for j in range(_SHIFT))
+    return stirling + y * jnp.log1p(_SHIFT * alpha) - jnp.log(steps)
+
+
+def _moments(y: NDArray, weight: NDArray) -> tuple[NDArray, NDArray]:
+    mean = (weight * y).sum(-1) / weight.sum(-1)
+    return mean, (weight * (y - mean[:, None]) ** 2).sum(-1) / weight.sum(-1)
+
+
+@dataclass(frozen=True)
+class NegativeBinomial(Poisson):
+    """Fitted in alpha = 1/theta, so that the Poisson limit is a bound that can be reached."""
+
+    canonical_link = exposure_power = None  # type: ignore[assignment]
+    pools_rows = False
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return (Shape("theta", 0.0),)
+
+    def _mean_loss(self, y: Array, mean: Mean, alpha: Array, barrier: Array | float = 0.0) -> Array:
+        excess = alpha * mean.value
+        poisson = super().loss(y, mean, alpha, barrier)
+        return poisson + mean.value * (_log1p_ratio(excess) * (1 + alpha * y) - 1)
+
+    def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
+        return self._mean_loss(y, mean, shape[0], barrier) - _log_rising(y, shape[0])
+
+    def deviance(self, y: Array, mean: Mean, shape: Array) -> Array:
+        saturated = self._mean_loss(y, Mean(LINKS["identity"], y), shape[0])
+        return 2 * (self._mean_loss(y, mean, shape[0]) - saturated)
+
+    def variance(self, mean: Mean, shape: Array) -> Array:
+        return mean.value * (1 + shape[0] * mean.value)
+
+    def information(self, y: Array, mean: Mean, shape: Array, scores: Array) -> Array:
+        # The two are orthogonal. That about alpha has no closed form and only steers the steps.
+        about_mean = mean_information(mean, self.variance(mean, shape))
+        zero = jnp.zeros_like(about_mean)
+        return jnp.array([[scores[0] ** 2, zero], [zero, about_mean]])
+
+    def initial_shapes(self, y: NDArray, weight: NDArray) -> NDArray:
+        mean, variance = _moments(y, weight)
+        return np.nan_to_num(np.clip((variance - mean) / mean**2 / 2, 0.0, 10.0))[:, None]
+
+    def report_shapes(self, shapes: NDArray) -> dict[str, NDArray]:
+        with np.errstate(divide="ignore"):
+            return {"theta": 1 / shapes[..., 0]}
+
+    def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:
+        alpha = np.maximum(fitted.shape[0], 1e-12) / fitted.weight
+        rate = rng.gamma(1 / alpha, fitted.mean * alpha, size)
+        return super().draw(rng, fitted._replace(mean=rate), size)
+
+    def cdf(self, y: NDArray, fitted: Fitted) -> NDArray:
+        alpha, events = np.maximum(fitted.shape[0], 1e-10), np.round(y * fitted.weight)
+        odds = alpha * fitted.mean
+        above = special().betainc(events + 1, fitted.weight / alpha, odds / (1 + odds))
+        return np.where(events < 0, 0.0, 1 - above)
+
+
+@dataclass(frozen=True)
+class Beta(Distribution):
+    """Fitted in the log of the precision."""
+
+    default_link = "logit"
+    support = "strictly between 0 and 1"
+    mean_range = (0.0, 1.0)
+
+    @property
+    def shapes(self) -> tuple[Shape, ...]:
+        return (Shape("precision"),)
+
+    def outside_support(self, y: NDArray) -> NDArray:
+        return (y <= 0) | (y >= 1)
+
+    def _natural(self, mean: Mean, log_precision: Array) -> Array:
+        return jnp.stack([mean.value, mean.complement]) * jnp.exp(log_precision)
+
+    def _log_partition(self, natural: Array) -> Array:
+        return _log_gamma(natural).sum(0) - _log_gamma(natural.sum(0))
+
+    def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
+        a, b = natural = self._natural(mean, shape[0])
+        loss = self._log_partition(natural) - (a - 1) * jnp.log(y) - (b - 1) * jnp.log1p(-y)
+        return jnp.where((a > 0) & (b > 0), loss + np.log(2 * np.pi) / 2, jnp.nan)
+
+    def variance(self, mean: Mean, shape: Array) -> Array:
+        return mean.value * mean.complement / (1 + jnp.exp(shape[0]))
+
+    def information(self, y: Array, mean: Mean, shape: Array, scores: Array) -> Array:
+        ones = jnp.ones_like(mean.eta)
+        natural, by_eta = jax.jvp(
+            lambda eta: self._natural(mean._replace(eta=eta), shape[0]), (mean.eta,), (ones,)
+        )
+        slopes = jnp.stack([natural, by_eta])
+        expected_statistics = jax.grad(lambda natural: self._log_partition(natural).sum())
+        changes = jax.vmap(lambda slope: jax.jvp(expected_statistics, (natural,), (slope,))[1])
+        return (slopes[:, None] * changes(slopes)[None, :]).sum(2)
+
+    def initial_shapes(self, y: NDArray, weight: NDArray) -> NDArray:
+        mean, variance = _moments(y, weight)
+        return np.log(np.clip(mean * (1 - mean) / variance - 1, 0.1, 1e6))[:, None]
+
+    def report_shapes(self, shapes: NDArray) -> dict[str, NDArray]:
+        return {"precision": np.exp(shapes[..., 0])}
+
+    def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:
+        precision = np.exp(fitted.shape[0])
+        y = rng.beta(fitted.mean * precision, (1 - fitted.mean) * precision, size)
+        return np.clip(y, np.finfo(float).tiny, 1 - np.finfo(float).epsneg)
+
+    def cdf(self, y: NDArray, fitted: Fitted) -> NDArray:
+        precision = np.exp(fitted.shape[0])
+        return special().betainc(fitted.mean * precision, (1 - fitted.mean) * precision, y)

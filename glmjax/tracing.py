@@ -1,0 +1,111 @@
+"""Freeze a user's function as the operations that it performs now.
+
+Compiled programs are cached by those operations and the values that they capture, so an edited
+function is never served a stale program and an unchanged one never compiles twice.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
+
+_DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}  # new at every trace
+
+
+class Operation(NamedTuple):
+    """One step of a traced function. Values are numbered, the function's arguments first."""
+
+    name: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    settings: tuple[Any, ...]
+
+
+class Traced:
+    """A function of arrays with fixed shapes and one result, equal to any that does the same."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        # JAX caches traces by the function's identity, so it gets a new function every time.
+        closed = jax.make_jaxpr(lambda *values: function(*values))(*arguments)
+        self._closed = ClosedJaxpr(closed.jaxpr, [np.array(value) for value in closed.consts])
+        listing = _Listing(self._closed)
+        self.operations = tuple(listing.operations)
+        self.shapes = tuple(listing.shapes)
+        self.constants = tuple(listing.constants.items())
+        self.result = listing.results[0]
+        self._key = (self.operations, self.shapes, self.constants, self.result)
+        self._hash = hash(self._key)
+
+    def __call__(self, *arguments: Any) -> jax.Array:
+        return jaxpr_as_fun(self._closed)(*jax.tree.leaves(arguments))[0]
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Traced) and self._key == other._key
+
+
+class Elementwise(NamedTuple):
+    """A frozen function of scalars that maps over arrays."""
+
+    traced: Traced
+
+    def __call__(self, *arguments: Any) -> jax.Array:
+        return jax.numpy.vectorize(self.traced)(*arguments)
+
+
+def freeze_elementwise(function: Callable[..., Any], n_arguments: int) -> Elementwise:
+    return Elementwise(Traced(function, *[np.float64(0.5)] * n_arguments))
+
+
+class _Listing:
+    """A jaxpr as one flat list of operations, with nested `jit` calls written out."""
+
+    def __init__(self, closed: Any) -> None:
+        self.operations: list[Operation] = []
+        self.shapes: list[tuple[int, ...]] = []
+        self.constants: dict[int, tuple[str, bytes]] = {}
+        self.results = self._inline(closed, [self._new(v.aval.shape) for v in closed.jaxpr.invars])
+
+    def _new(self, shape: tuple[int, ...]) -> int:
+        self.shapes.append(shape)
+        return len(self.shapes) - 1
+
+    def _constant(self, value: Any) -> int:
+        array = np.asarray(value)
+        number = self._new(array.shape)
+        self.constants[number] = (array.dtype.str, array.tobytes())
+        return number
+
+    def _inline(self, closed: Any, arguments: list[int]) -> list[int]:
+        jaxpr, consts = getattr(closed, "jaxpr", closed), getattr(closed, "consts", [])
+        numbers = dict(zip(jaxpr.constvars, map(self._constant, consts), strict=False))
+        numbers |= zip(jaxpr.invars, arguments, strict=True)
+
+        def read(atoms: Any) -> list[int]:
+            return [self._constant(a.val) if isinstance(a, Literal) else numbers[a] for a in atoms]
+
+        for equation in jaxpr.eqns:
+            name, inputs = equation.primitive.name, read(equation.invars)
+            if name in ("jit", "custom_jvp_call"):
+                body = equation.params["jaxpr" if name == "jit" else "call_jaxpr"]
+                outputs = self._inline(body, inputs)
+            else:
+                outputs = [self._new(variable.aval.shape) for variable in equation.outvars]
+                settings = tuple(_settings(equation.params))
+                self.operations.append(Operation(name, tuple(inputs), tuple(outputs), settings))
+            numbers |= zip(equation.outvars, outputs, strict=True)
+        return read(jaxpr.outvars)
+
+
+def _settings(params: dict[str, Any]) -> Iterator[Any]:
+    for key, value in params.items():
+        for item in value if key == "branches" else [value]:
+            if hasattr(item, "eqns"):
+                body = _Listing(item if hasattr(item, "jaxpr") else ClosedJaxpr(item, []))
+                yield tuple(body.operations), tuple(body.constants.items()), tuple(body.results)
+            elif key not in _DERIVATIVE_RULES:
+                yield repr(item)

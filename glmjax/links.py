@@ -28,17 +28,20 @@ class Link:
     log_mean: Callable[..., Any] | None = None
     log_complement: Callable[..., Any] | None = None
 
+    @property
+    def is_builtin(self) -> bool:
+        return LINKS.get(self.name) is self
+
     def frozen(self) -> "Link":
         """This link with the values that its functions capture now."""
-        if LINKS.get(self.name) is self:
+        if self.is_builtin:
             return self
         functions = {key: getattr(self, key) for key in ("inverse", "log_mean", "log_complement")}
         traced: Any = {key: freeze_elementwise(f, 1) for key, f in functions.items() if f}
         return replace(self, **traced)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        is_builtin = LINKS.get(self.name) is self
-        return (LINKS.get, (self.name,)) if is_builtin else super().__reduce_ex__(protocol)
+        return (LINKS.get, (self.name,)) if self.is_builtin else super().__reduce_ex__(protocol)
 
 
 class Mean(NamedTuple):

@@ -108,4 +108,4 @@ def _settings(params: dict[str, Any]) -> Iterator[Any]:
                 body = _Listing(item if hasattr(item, "jaxpr") else ClosedJaxpr(item, []))
                 yield tuple(body.operations), tuple(body.constants.items()), tuple(body.results)
             elif key not in _DERIVATIVE_RULES:
-                yield repr(item)
+                yield key, repr(item)

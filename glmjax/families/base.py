@@ -58,6 +58,7 @@ class Distribution:
     takes_trials: ClassVar[bool] = False
     is_categorical: ClassVar[bool] = False
     is_discrete: ClassVar[bool] = False
+    has_working_shapes: ClassVar[bool] = False  # shapes are fitted on another scale than reported
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
@@ -90,6 +91,10 @@ class Distribution:
         """
         raise NotImplementedError
 
+    def loss_scale(self, y: Array) -> Array | float:
+        """The size of the terms that cancel within `loss`, which limits its precision."""
+        return 1.0
+
     def information(self, y: Array, mean: Mean, shape: Array, scores: Array) -> Array:
         """Information about the shapes and predictors, given the rows' `scores` for them."""
         return scores[:, None] * scores[None, :]
@@ -110,6 +115,9 @@ class Distribution:
 
     def initial_shapes(self, y: NDArray, weight: NDArray) -> NDArray:
         return np.empty((len(y), 0))
+
+    def working_shape(self, reported: NDArray) -> NDArray:
+        return reported
 
     def report_shapes(self, shapes: NDArray) -> dict[str, NDArray]:
         return {shape.name: shapes[..., i] for i, shape in enumerate(self.shapes)}

@@ -79,7 +79,9 @@ class Ordinal(Categorical):
 
     def information(self, y: Array, mean: Mean, shape: Array, scores: Array) -> Array:
         def moved(change: Array) -> Array:
-            return self._probabilities(mean._replace(eta=mean.eta + change[-1]), shape + change[:-1, None])
+            return self._probabilities(
+                mean._replace(eta=mean.eta + change[-1]), shape + change[:-1, None]
+            )
 
         p = self._probabilities(mean, shape)
         slopes = jnp.moveaxis(jax.jacfwd(moved)(jnp.zeros(self.n_classes)), -1, 0)

@@ -41,7 +41,9 @@ class Family:
         shapes = []
         for name in self.shapes:
             low, high = self.bounds.get(name, (None, None))
-            shapes.append(Shape(name, -np.inf if low is None else low, np.inf if high is None else high))
+            shapes.append(
+                Shape(name, -np.inf if low is None else low, np.inf if high is None else high)
+            )
         density = freeze_elementwise(self.log_density, 2 + len(shapes))
         return Custom(self.name, False, density, tuple(shapes), tuple(self.shapes.values()), self)
 

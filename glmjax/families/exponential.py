@@ -50,6 +50,9 @@ class Gaussian(ExponentialFamily):
     def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
         return (y - mean.value) ** 2 / 2
 
+    def loss_scale(self, y: Array) -> Array | float:
+        return 1e-16 * y**2
+
     def variance(self, mean: Mean, shape: Array) -> Array:
         return jnp.ones_like(mean.eta)
 
@@ -78,6 +81,9 @@ class Poisson(ExponentialFamily):
     def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
         y = y + barrier
         return jnp.where(mean.value < 0, jnp.nan, mean.value - y * mean.log(y > 0))
+
+    def loss_scale(self, y: Array) -> Array | float:
+        return y
 
     def variance(self, mean: Mean, shape: Array) -> Array:
         return mean.value
@@ -170,6 +176,9 @@ class InverseGaussian(Gamma):
 
     def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
         return jnp.where(mean.value > 0, (y / mean.value - 1) ** 2 / (2 * y), jnp.nan)
+
+    def loss_scale(self, y: Array) -> Array | float:
+        return 1e-16 / y
 
     def variance(self, mean: Mean, shape: Array) -> Array:
         return mean.value**3

@@ -45,6 +45,12 @@ def _log_rising(y: Array, alpha: Array) -> Array:
     return stirling + y * jnp.log1p(_SHIFT * alpha) - jnp.log(steps)
 
 
+def _positive(values: NDArray, name: str) -> NDArray:
+    if (values <= 0).any():
+        raise ValueError(f"{name}: its start or fixed value must be positive")
+    return values
+
+
 def _moments(y: NDArray, weight: NDArray) -> tuple[NDArray, NDArray]:
     mean = (weight * y).sum(-1) / weight.sum(-1)
     return mean, (weight * (y - mean[:, None]) ** 2).sum(-1) / weight.sum(-1)
@@ -56,6 +62,7 @@ class NegativeBinomial(Poisson):
 
     canonical_link = exposure_power = None  # type: ignore[assignment]
     pools_rows = False
+    has_working_shapes = True
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
@@ -86,6 +93,9 @@ class NegativeBinomial(Poisson):
         mean, variance = _moments(y, weight)
         return np.nan_to_num(np.clip((variance - mean) / mean**2 / 2, 0.0, 10.0))[:, None]
 
+    def working_shape(self, reported: NDArray) -> NDArray:
+        return 1 / _positive(reported, "theta")
+
     def report_shapes(self, shapes: NDArray) -> dict[str, NDArray]:
         with np.errstate(divide="ignore"):
             return {"theta": 1 / shapes[..., 0]}
@@ -109,6 +119,7 @@ class Beta(Distribution):
     default_link = "logit"
     support = "strictly between 0 and 1"
     mean_range = (0.0, 1.0)
+    has_working_shapes = True
 
     @property
     def shapes(self) -> tuple[Shape, ...]:
@@ -144,6 +155,9 @@ class Beta(Distribution):
     def initial_shapes(self, y: NDArray, weight: NDArray) -> NDArray:
         mean, variance = _moments(y, weight)
         return np.log(np.clip(mean * (1 - mean) / variance - 1, 0.1, 1e6))[:, None]
+
+    def working_shape(self, reported: NDArray) -> NDArray:
+        return np.log(_positive(reported, "precision"))
 
     def report_shapes(self, shapes: NDArray) -> dict[str, NDArray]:
         return {"precision": np.exp(shapes[..., 0])}

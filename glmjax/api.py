@@ -1,0 +1,268 @@
+"""`fit` and `glm`: from the user's arguments to a problem, through the engine, to a `Fit`."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any, TypedDict, Unpack
+
+import jax
+import numpy as np
+
+from .engine import STATUS_NAMES, Schedule, Solution, Status, solve
+from .families import FAMILIES, Distribution, Family, Ordinal
+from .inference.covariance import read_cov
+from .links import LINKS, Link
+from .models.model import Model, as_model
+from .problem.arrays import choose, column_names, unknown_name
+from .problem.curve import Curve, read_curve
+from .problem.design import Design, read_design
+from .problem.observations import Observations, read_observations
+from .problem.parameters import POSITIVE, Parameters, read_parameters, start_shapes
+from .problem.penalty import read_penalty
+from .problem.problem import Problem
+from .result import Fit
+
+_PER_ROW = ("where", "weights", "freq", "trials", "offset", "exposure")
+_ADVICE = {
+    Status.DIVERGED: "no finite maximum exists: see fit.runaway, and add bounds or a penalty",
+    Status.UNIDENTIFIED: "the maximum is not unique: drop or fix the parameters with NaN errors",
+    Status.MAX_STEPS: "raise max_steps, or give a start or bounds",
+    Status.FAILED: "the model was never finite and within the family's range: give a start",
+    Status.NO_DATA: "no usable observation: check where, weights and NaN in y",
+}
+
+
+class FitWarning(UserWarning):
+    """Some members of a batch did not converge."""
+
+
+class Options(TypedDict, total=False):
+    """The keywords that `fit` and `glm` share.
+
+    Attributes:
+        where: Which observations to use. `x` may be NaN where it is false.
+        weights: Divides the variance, as in R.
+        freq: How many times each row occurred.
+        trials: In the binomial families, what `y` counts successes out of.
+        offset: Adds to the predictor.
+        exposure: Multiplies the mean, so that the model is a rate.
+        start: Starting values by name, whole or in part.
+        bounds: `(low, high)` by name, with `None` for open.
+        fixed: Values by name of parameters that are not estimated.
+        penalty: `Ridge`, `Lasso`, `ElasticNet`, `Quadratic`, a dict of them by name, or `"firth"`.
+        cov: `"expected"`, `"observed"`, `"sandwich"`, `Cluster(groups)` or `HAC(lags)`.
+        max_steps: The most steps from any one start.
+        optimizer: An optax optimiser to use in place of Newton steps.
+        progress: Whether to show a bar; by default, once the work has lasted two seconds.
+        devices: JAX devices to spread the batch over.
+        executor: A Dask client or `concurrent.futures` executor to run the chunks.
+        checkpoint: A folder from which an interrupted job resumes.
+    """
+
+    where: Any
+    weights: Any
+    freq: Any
+    trials: Any
+    offset: Any
+    exposure: Any
+    start: Any
+    bounds: Any
+    fixed: Any
+    penalty: Any
+    cov: Any
+    max_steps: int | None
+    optimizer: Any
+    progress: bool | None
+    devices: Any
+    executor: Any
+    checkpoint: Any
+
+
+def fit(
+    model: Model | Callable[..., Any],
+    x: Any,
+    y: Any,
+    *,
+    family: str | Family = "gaussian",
+    link: str | Link | None = None,
+    periodic: Mapping[str, float] | None = None,
+    search: bool | None = None,
+    **options: Unpack[Options],
+) -> Fit:
+    """Fit a mean function to each response.
+
+    Args:
+        model: A JAX function `f(x, a, b, ...)` whose signature names the parameters, or a `Model`.
+        x: An array with observations first, or a dict or data frame of such arrays.
+        y: `(n,)` for one fit, `(n, *batch)` for many. NaN marks a missing observation.
+        family: The noise, by name or as a `Family`.
+        link: The scale on which `model` returns the mean; by default the mean itself.
+        periodic: The period of each circular parameter.
+        search: Whether to search for the global maximum. By default a complete `start` is
+            followed, and the search steps in only if that fit does not converge.
+        **options: See `Options`.
+    """
+    with jax.enable_x64(True):
+        model = as_model(model)
+        distribution, observations, batch = _read_response(y, family, options)
+        if link is not None and model.link is not None and link != model.link:
+            raise ValueError(f"link: {model.name} has its own link, {model.link!r}")
+        default = distribution.default_link if distribution.is_categorical else "identity"
+        own_start = model.start if isinstance(model.start, Mapping) else None
+        shapes = start_shapes(batch, own_start, None) | start_shapes(
+            batch, options.get("start"), options.get("fixed")
+        )
+        curve = read_curve(model, x, shapes, distribution.n_predictors, batch, observations.used)
+        bounds = (model.bounds, options.get("bounds"))
+        periods = {**model.periodic, **(periodic or {})}
+        parameters = read_parameters(
+            curve.layout,
+            distribution,
+            batch,
+            options.get("start"),
+            bounds,
+            options.get("fixed"),
+            periods,
+        )
+        parameters = _with_model_rules(parameters, curve)
+        problem = Problem(
+            curve,
+            distribution,
+            _read_link(link or model.link or default, distribution),
+            observations,
+            parameters,
+            search=search,
+        )
+        return _finish(problem, batch, column_names(y), options)
+
+
+def glm(
+    X: Any,
+    y: Any = None,
+    *,
+    family: str | Family = "gaussian",
+    link: str | Link | None = None,
+    intercept: bool = True,
+    data: Any = None,
+    **options: Unpack[Options],
+) -> Fit:
+    """Fit a generalised linear model to each response.
+
+    Args:
+        X: A matrix, a data frame, a dict of blocks, or a formula such as `"count ~ C(angle)"`.
+        y: `(n,)` for one fit, `(n, *batch)` for many. NaN marks a missing observation.
+        family: The noise, by name or as a `Family`.
+        link: By name or as a `Link`; by default R's for the family.
+        intercept: Whether to add a constant column.
+        data: The data frame of a formula.
+        **options: See `Options`.
+    """
+    with jax.enable_x64(True):
+        if y is None:
+            raise ValueError("y: pass the responses, or a formula with data=")
+        distribution, observations, batch = _read_response(y, family, options)
+        intercept = bool(intercept) and not isinstance(distribution, Ordinal)
+        design = replace(
+            read_design(X, intercept, batch, observations.used),
+            n_predictors=distribution.n_predictors,
+        )
+        bounds = (options.get("bounds"),)
+        parameters = read_parameters(
+            design.layout, distribution, batch, options.get("start"), bounds, options.get("fixed")
+        )
+        if not parameters.size:
+            raise ValueError("X: it has no columns, and there is no intercept")
+        default = family.link if isinstance(family, Family) else distribution.default_link
+        problem = Problem(
+            design,
+            distribution,
+            _read_link(link or default, distribution),
+            observations,
+            parameters,
+        )
+        return _finish(problem, batch, column_names(y), options)
+
+
+def _read_response(
+    y: Any, family: str | Family, options: Options
+) -> tuple[Distribution, Observations, tuple[int, ...]]:
+    for keyword in options.keys() - Options.__annotations__.keys():
+        raise unknown_name("keywords", keyword, Options.__annotations__)
+    distribution = (
+        family.frozen() if isinstance(family, Family) else choose("family", family, FAMILIES)
+    )
+    observations, batch = read_observations(
+        y, distribution, **{name: options.get(name) for name in _PER_ROW}
+    )
+    if distribution.is_categorical:
+        distribution = distribution.for_response(observations.filled(observations.y, 0.0))
+    return distribution, observations, batch
+
+
+def _read_link(link: str | Link, family: Distribution) -> Link:
+    chosen = link.frozen() if isinstance(link, Link) else choose("link", link, LINKS)
+    if family.name == "multinomial" and chosen.name not in ("identity", "logit"):
+        raise ValueError("link: the multinomial family models log odds against class 0")
+    return LINKS["identity"] if family.name == "multinomial" else chosen
+
+
+def _with_model_rules(parameters: Parameters, curve: Curve) -> Parameters:
+    """Keep the model's `positive` parameters so, and refuse any that the function ignores."""
+    layout, lower = parameters.layout, parameters.lower.copy()
+    for name in curve.model.positive:
+        index = layout.find("positive", name)
+        if (parameters.upper[:, index] <= 0).any() or (parameters.start[:, index] <= 0).any():
+            raise ValueError(f"{name}: its start, fixed value and upper bound must be positive")
+        lower[:, index] = np.maximum(lower[:, index], POSITIVE)
+    for name, is_needed in zip(curve.layout.groups, curve.function.is_needed, strict=False):
+        if not is_needed and not parameters.is_fixed[:, layout.groups[name]].all():
+            raise ValueError(
+                f"model: its result does not depend on the parameter {name!r}; use it, remove "
+                "it from the signature, or hold it with fixed="
+            )
+    return replace(parameters, lower=lower)
+
+
+def _penalised(problem: Problem, penalty: Any, batch: tuple[int, ...]) -> Problem:
+    if isinstance(penalty, str) and penalty == "firth":
+        if problem.family.shapes or not problem.has_unit_dispersion:
+            raise ValueError(
+                "penalty: 'firth' needs a family with a fixed dispersion and no shapes"
+            )
+        return replace(problem, firth=True)
+    layout, predictor = problem.parameters.layout, problem.predictor
+    default = np.arange(problem.n_shapes, problem.parameters.size)
+    if penalty is not None and isinstance(predictor, Design) and predictor.has_intercept:
+        default = np.setdiff1d(default, layout.groups["intercept"])
+    return replace(problem, penalty=read_penalty(penalty, layout, default, batch))
+
+
+def _finish(problem: Problem, batch: tuple[int, ...], labels: Any, options: Options) -> Fit:
+    max_steps = options.get("max_steps")
+    if max_steps is not None and (not isinstance(max_steps, int | np.integer) or max_steps < 0):
+        raise ValueError(
+            f"max_steps: expected a whole number that is not negative, got {max_steps!r}"
+        )
+    problem = replace(
+        problem,
+        max_steps=problem.max_steps if max_steps is None else int(max_steps),
+        optimizer=options.get("optimizer"),
+    )
+    problem = _penalised(problem, options.get("penalty"), batch)
+    cov = read_cov(options.get("cov", "expected"), problem)
+    schedule = Schedule(
+        *[options.get(name) for name in ("progress", "devices", "executor", "checkpoint")]
+    )
+    solution = solve(problem, schedule)
+    _warn(solution)
+    return Fit(problem, solution, batch, None if labels is None else tuple(labels), cov, schedule)
+
+
+def _warn(solution: Solution) -> None:
+    counts = np.bincount(solution.status, minlength=len(Status))
+    lines = [
+        f"{counts[s]} {STATUS_NAMES[s]} ({advice})" for s, advice in _ADVICE.items() if counts[s]
+    ]
+    if lines:
+        message = f"{counts[Status.DIVERGED :].sum()} of {counts.sum()} fits did not converge: "
+        warnings.warn(message + "; ".join(lines) + ". See fit.status.", FitWarning, stacklevel=4)

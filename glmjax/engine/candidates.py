@@ -1,0 +1,148 @@
+"""Values to try for the parameters that enter a function nonlinearly."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from .._types import NDArray
+from ..problem.parameters import POSITIVE
+from .roles import Role
+
+_KNOTS = 65
+_PLAIN_NUMBERS = (0.1, 20.0)  # the sizes of a parameter without units
+
+
+class Axis(NamedTuple):
+    """A map from [0, 1] to one parameter's candidates, piecewise linear between `knots`."""
+
+    knots: NDArray
+    resolution: int  # how many points it needs, relative to a scale parameter
+    is_periodic: bool = False
+    is_stepped: bool = False  # only the knots themselves are candidates
+
+    def __call__(self, u: NDArray) -> NDArray:
+        position = u * (len(self.knots) - 1)
+        position = np.round(position) if self.is_stepped else position
+        return np.interp(position, np.arange(len(self.knots)), self.knots)
+
+
+def midpoints(x: NDArray) -> NDArray:
+    """One place for a change point between each two neighbouring values of x."""
+    distinct = np.unique(x)
+    return (distinct[1:] + distinct[:-1]) / 2 if len(distinct) > 1 else distinct
+
+
+def make_axis(
+    role: Role,
+    x: NDArray,
+    y_size: float,
+    bounds: tuple[float, float],
+    period: float,
+    is_change_point: bool,
+    is_centred: bool,
+) -> Axis:
+    """`x` holds the values that the parameter meets; `is_centred` if some location shifts them."""
+    lower, upper = bounds
+    if period:
+        return Axis(np.array([0.0, period]), 5, is_periodic=True)
+    is_location = role.shift == "log" or (role.shift == "sub" and role.x_power == 1)
+    if role.shift == "log" and (x > 0).any():
+        x = np.log(x[x > 0])
+    places = _places(x[x > 0] if lower == POSITIVE and (x > 0).any() else x)
+    if is_location:
+        is_stepped = is_change_point and role.shift == "sub"
+        knots = midpoints(x) if is_stepped else _extended(places)
+        knots = knots[(knots >= lower) & (knots <= upper)]
+        if len(knots) > 2:
+            return Axis(knots, 4, is_stepped=is_stepped)
+    smallest, largest = _PLAIN_NUMBERS
+    if role.x_power and len(places) > 1:
+        reach = np.ptp(places) if is_centred else np.abs(places).max()
+        smallest, largest = sorted(np.array([np.diff(places).min() / 2, 3 * reach]) ** role.x_power)
+    if role.y_power:
+        smallest, largest = smallest * y_size**role.y_power / 3, largest * y_size**role.y_power * 3
+    is_narrow = upper - lower <= max(10 * smallest, largest / 4, 4 * min(abs(lower), abs(upper)))
+    if np.isfinite(upper - lower) and (is_narrow or is_location):
+        return Axis(
+            np.array([max(lower, (upper - lower) / 100) if lower == POSITIVE else lower, upper]), 1
+        )
+    positive = _sizes(smallest, largest, lower, upper, _KNOTS)
+    n_negative = 0 if role.is_even and upper > 0 else _KNOTS // 2 if len(positive) else _KNOTS
+    negative = -_sizes(smallest, largest, -upper, -lower, n_negative)[::-1]
+    return Axis(np.concatenate([negative, positive]), 2 if len(negative) and len(positive) else 1)
+
+
+def _places(x: NDArray) -> NDArray:
+    distinct = np.unique(x)
+    return distinct if len(distinct) <= _KNOTS else np.quantile(distinct, np.linspace(0, 1, _KNOTS))
+
+
+def _extended(places: NDArray) -> NDArray:
+    """Evenly many between each two places, and some beyond both ends."""
+    inner = np.interp(np.linspace(0, len(places) - 1, _KNOTS), np.arange(len(places)), places)
+    beyond = np.array([0.03, 0.07, 0.15, 0.3])
+    if places[0] > 0 and np.median(places) < places[-1] / 5:  # spaced like doses
+        factors = (places[-1] / places[0]) ** beyond
+        return np.concatenate([places[0] / factors[::-1], inner, places[-1] * factors])
+    margins = np.ptp(places) * beyond
+    return np.concatenate([places[0] - margins[::-1], inner, places[-1] + margins])
+
+
+def _sizes(smallest: float, largest: float, lower: float, upper: float, count: int) -> NDArray:
+    """Positive values within the bounds, in even ratios, out to any bound that is near."""
+    if upper <= 0:
+        return np.empty(0)
+    high = upper if upper < 10 * largest else max(largest, 30 * lower)
+    low = lower if lower > smallest / 10 else min(smallest, high / 30)
+    return np.geomspace(low, min(high, upper), count)
+
+
+class Template(NamedTuple):
+    """Points in the unit cube, and each one's nearest neighbours."""
+
+    points: NDArray
+    neighbours: NDArray
+
+
+@lru_cache(maxsize=32)
+def spread_points(count: int, resolutions: tuple[int, ...], periodic: tuple[bool, ...]) -> Template:
+    """About `count` points: a grid in one or two dimensions, a Kronecker sequence in more."""
+    d = len(resolutions)
+    sides = np.array(resolutions) * (count / np.prod(resolutions, dtype=float)) ** (1 / max(d, 1))
+    if d <= 2:
+        axes = [
+            np.linspace(0, 1, round(n), endpoint=not p)
+            for n, p in zip(sides, periodic, strict=True)
+        ]
+        points = (
+            np.array(np.meshgrid(*axes, indexing="ij")).reshape(d, -1).T if d else np.zeros((1, 0))
+        )
+    else:
+        points = _kronecker(count, d)
+    return Template(
+        points, _neighbours(points, sides, np.array(periodic, bool), min(4 * d, 12) if d > 1 else 2)
+    )
+
+
+def _kronecker(count: int, d: int) -> NDArray:
+    ratio = 2.0
+    for _ in range(40):  # the d-dimensional golden ratio
+        ratio = (1 + ratio) ** (1 / (d + 1))
+    return (0.5 + np.outer(np.arange(count), ratio ** -np.arange(1.0, d + 1))) % 1
+
+
+def _neighbours(points: NDArray, sides: NDArray, periodic: NDArray, count: int) -> NDArray:
+    if len(points) <= count:
+        return np.zeros((len(points), count), np.int32)
+    angle, radius = 2 * np.pi * points[:, periodic], sides[periodic] / (2 * np.pi)
+    places = np.hstack(
+        [(points * sides)[:, ~periodic], radius * np.cos(angle), radius * np.sin(angle)]
+    )
+    nearest = []
+    for block in np.array_split(places, -(-len(places) // 256)):
+        distances = (places**2).sum(1) - 2 * block @ places.T
+        closest = np.argpartition(distances, count, axis=1)[:, : count + 1]
+        order = np.take_along_axis(distances, closest, 1).argsort(1)[:, 1:]
+        nearest.append(np.take_along_axis(closest, order, 1))
+    return np.concatenate(nearest).astype(np.int32)

@@ -1,0 +1,198 @@
+"""Fits of a nonlinear predictor: follow the start or search, then say what kind of optimum it is."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from .._types import NDArray
+from ..problem.arrays import pick
+from ..problem.curve import Curve
+from ..problem.parameters import POSITIVE
+from ..problem.problem import Problem
+from .edge import settle_on_edge
+from .information import SINGULAR, diagonal, inflation, inverse_root
+from .loop import Exit, Run
+from .search import is_better, search
+from .solution import Solution, Status
+from .solver import Solver, put, take
+from .starts import filled, initial_shapes
+from .verdict import estimated, first_verdict, information, is_level, mark, unsettled, variances
+
+
+def solve_curve(problem: Problem) -> Solution:
+    solver, members, parameters = Solver(problem), np.arange(problem.n_members), problem.parameters
+    start = np.broadcast_to(parameters.start, (len(members), parameters.size))
+    hints = [] if problem.hint is None else [problem.hint]
+    is_complete = ~np.isnan(start[:, problem.n_shapes :]).any(1)
+    follows = is_complete if problem.search is None else np.full(len(members), not problem.search)
+    solution = Solution.empty(len(members), parameters.size, Status.FAILED)
+    free_start = np.where(parameters.is_fixed | _is_array_entry(problem), parameters.start, np.nan)
+
+    if len(chosen := members[~follows]):
+        given = free_start if problem.search else parameters.start
+        run = search(solver, chosen, given, [*hints, *_suggestions(problem, chosen)])
+        put(solution, chosen, _judge(solver, chosen, run))
+    if len(chosen := members[follows]):
+        theta = np.hstack([initial_shapes(problem), start[:, problem.n_shapes :]])
+        for hint in reversed(_suggestions(problem, chosen)):
+            theta = filled(theta, hint)
+        theta = (
+            filled(theta, 1.0) if problem.hint is None else filled(problem.hint, filled(theta, 1.0))
+        )
+        run = solver.run(chosen, theta[chosen])
+        put(solution, chosen, _judge(solver, chosen, run))
+        is_lost = solution.status[chosen] > Status.BOUNDARY
+        if problem.search is None and is_lost.any():
+            found = search(solver, chosen[is_lost], free_start, [])
+            wins = is_better(found, take(run, is_lost))
+            if wins.any():
+                put(
+                    solution,
+                    chosen[is_lost][wins],
+                    _judge(solver, chosen[is_lost][wins], take(found, wins)),
+                )
+    return _in_standard_form(problem, solution)
+
+
+def _curve(problem: Problem) -> Curve:
+    assert isinstance(problem.predictor, Curve)
+    return problem.predictor
+
+
+def _is_array_entry(problem: Problem) -> NDArray:
+    """Entries of a user's array parameters, for which no candidates would be better than theirs."""
+    mask, varying = np.zeros(problem.parameters.size, bool), _curve(problem).model.varying
+    for name, index in problem.parameters.layout.groups.items():
+        mask[index] = index.ndim > 0 and name not in varying
+    return mask
+
+
+def _suggestions(problem: Problem, members: NDArray) -> list[NDArray]:
+    """The model's own starts under the user's, NaN where neither has one."""
+    curve, parameters = _curve(problem), problem.parameters
+    rule, suggested = curve.model.start, np.full((problem.n_members, parameters.size), np.nan)
+    for member in members if callable(rule) else [slice(None)] if rule else []:
+        values = rule if isinstance(rule, Mapping) else rule(*_data_of(problem, member))  # type: ignore[misc]
+        for name, value in values.items():
+            suggested[member, parameters.layout.find("start", name)] = value
+    suggested = filled(parameters.start, suggested)
+    is_news = ~np.isnan(suggested) & ~parameters.is_fixed
+    return [suggested] if is_news.any() else []
+
+
+def _data_of(problem: Problem, member: int) -> tuple[object, NDArray]:
+    """x as the function sees it, and y for each unit of exposure, in the rows that are used."""
+    curve, rows = _curve(problem).take(np.array([member])), problem.rows
+    used = pick(rows.weight, np.array([member]))[0] > 0
+    y = rows.y[member] / (
+        1 if rows.exposure is None else pick(rows.exposure, np.array([member]))[0]
+    )
+    x = {
+        k: v[0][used]
+        for k, v in zip(curve.reading.keys, curve.inputs, strict=True)
+        if k != curve.model.by or k is None
+    }
+    if not curve.reading.as_array:
+        return x, y[used]
+    columns = list(x.values())
+    return columns[0] if len(columns) == 1 else np.column_stack(columns), y[used]
+
+
+def _judge(solver: Solver, members: NDArray, run: Run) -> Solution:
+    problem = solver.problem
+    on_edge = settle_on_edge(solver, members, run)
+    _settle_on_kinks(solver, members, run)
+    solution, is_doubtful = first_verdict(problem, members, run)
+    solution.status[on_edge] = Status.BOUNDARY
+    is_spent = run.pinned & (pick(problem.parameters.lower, members) == POSITIVE)
+    if (doubtful := np.flatnonzero(is_doubtful & ~problem.is_silent[members])).size:
+        part = take(solution, doubtful)
+        _examine(solver, members[doubtful], take(run, doubtful), part)
+        put(solution, doubtful, part)
+    mark(solution, is_spent.any(1) & is_level(run), Status.DIVERGED, is_spent)
+    return solution
+
+
+def _settle_on_kinks(solver: Solver, members: NDArray, run: Run) -> None:
+    """A change point can rest on a value of x, where the score jumps across zero."""
+    is_kink = np.pad(_curve(solver.problem).function.change_points, (solver.problem.n_shapes, 0))
+    if is_kink.any() and len(stuck := np.flatnonzero(run.exit == Exit.STALLED)):
+        held = solver.run(members[stuck], run.theta[stuck], held=is_kink)
+        held = held._replace(steps=held.steps + run.steps[stuck], pinned=held.pinned & ~is_kink)
+        put(run, stuck[is_level(held)], take(held, is_level(held)))
+
+
+def _examine(solver: Solver, members: NDArray, run: Run, solution: Solution) -> None:
+    problem, matrices = solver.problem, information(solver.problem, run)
+    root = inverse_root(matrices, estimated(problem, members, run))
+    solution.cov[:] = root @ root.swapaxes(1, 2)
+    solution.undetermined[:] = inflation(diagonal(solution.cov), matrices) > SINGULAR
+
+    loose = unsettled(solver, members, run)
+    # A run that crawls along an endless valley never comes to rest, but gains ever less.
+    unit = 1.0 if problem.has_unit_dispersion else problem.dispersion_guess[members]
+    is_crawling = (
+        ~is_level(run)
+        & ((run.decrement < 0.1 * unit) | (run.exit == Exit.STALLED))
+        & ((run.steps >= 50) | (run.exit == Exit.STALLED))
+    )
+    spread = variances(problem, run, ~run.pinned) * np.maximum(run.peak, diagonal(matrices))
+    loose = np.where(is_level(run)[:, None], loose, is_crawling[:, None] & (loose | (spread > 1e5)))
+
+    is_regular = (run.exit == Exit.MINIMUM) & ~loose.any(1)
+    solution.theta[is_regular] = run.polished[is_regular]
+    is_saddle = (run.exit == Exit.FLAT) & (solution.status == Status.CONVERGED)
+    mark(solution, (loose.any(1) & is_level(run)) | is_saddle, Status.UNIDENTIFIED, loose)
+    escapes = _escapes(solver, members, run, loose & _is_open_ended(problem, members))
+    mark(solution, loose.any(1) & is_crawling, Status.UNIDENTIFIED, loose)
+    mark(solution, escapes, Status.DIVERGED, loose)
+
+
+def _is_open_ended(problem: Problem, members: NDArray) -> NDArray:
+    """Parameters that could run away."""
+    parameters, function = problem.parameters.take(members), _curve(problem).function
+    stays = function.change_points.copy()
+    if problem.link.name == "identity":  # these go to infinity only if another takes them along
+        stays |= function.linear_entries((False,) * len(function.shapes))
+    is_open = np.isinf(parameters.upper - parameters.lower) | (parameters.lower == POSITIVE)
+    return is_open & (parameters.period == 0) & ~np.pad(stays, (problem.n_shapes, 0))
+
+
+def _escapes(solver: Solver, members: NDArray, run: Run, suspects: NDArray) -> NDArray:
+    """Hold each suspect at a smaller and a larger size, and refit the rest.
+
+    If nothing is lost either way, the optimum is a ridge. Otherwise it lies at infinity.
+    """
+    escapes = np.zeros(len(members), bool)
+    which, entry = np.nonzero(suspects & (np.cumsum(suspects, axis=1) <= 4))
+    if not len(which):
+        return escapes
+    is_dead = (run.theta**2 * diagonal(run.fisher))[which, entry] < 1e3 * run.noise[which]
+    factor = np.where(is_dead, 1e3, 2.0)
+    which, entry, factor = (
+        np.tile(which, 2),
+        np.tile(entry, 2),
+        np.concatenate([factor, 1 / factor]),
+    )
+    held = np.arange(suspects.shape[1]) == entry[:, None]
+    theta = run.theta[which] * np.where(held, factor[:, None], 1.0)
+    probe = solver.run(members[which], theta, held=held, max_steps=40)
+    escapes[which[probe.loss > run.loss[which] + 1e4 * run.noise[which]]] = True
+    return escapes
+
+
+def _in_standard_form(problem: Problem, solution: Solution) -> Solution:
+    """Angles wrapped, and exchangeable groups in descending order where nothing tells them apart."""
+    parameters, groups = problem.parameters, _curve(problem).model.exchangeable
+    solution = solution._replace(theta=parameters.wrap(solution.theta))
+    if not groups or _curve(problem).model.varying:
+        return solution
+    index = np.array([[parameters.layout.groups[name] for name in group] for group in groups])
+    if any(
+        (limit[:, index] != limit[:, index[:1]]).any()
+        for limit in (parameters.lower, parameters.upper)
+    ):
+        return solution
+    order = np.tile(np.arange(parameters.size), (len(solution.theta), 1))
+    order[:, index] = index[np.argsort(-solution.theta[:, index[:, 0]], axis=1, kind="stable")]
+    return solution.reordered(order)

@@ -1,0 +1,59 @@
+"""The engine's entrance: cut a batch into chunks, and send each down the path that suits it."""
+
+import numpy as np
+
+from ..problem.curve import Curve
+from ..problem.problem import Problem
+from .curves import solve_curve
+from .forms import linear_form
+from .linear import solve_linear
+from .schedule import LOCAL, Schedule, split
+from .solution import Solution, Status
+from .solver import join, put, sizes
+from .verdict import mark_silent
+
+_CHUNK_OBSERVATIONS = 2**22  # the most that are held in float64 before pooling
+
+
+def solve(problem: Problem, schedule: Schedule = LOCAL) -> Solution:
+    """Fit every member."""
+    return join(list(schedule.map(_solve_chunk, problem, chunks(problem))))
+
+
+def chunks(problem: Problem) -> list[slice]:
+    if problem.n_members == 1:
+        return [slice(0, 1)]
+    form = linear_form(problem)
+    plain = problem if form is None else form.problem
+    if not (problem.is_worth_pooling and plain.can_pool):
+        lanes, most, _ = sizes(plain)
+        return split(problem.n_members, most, max(lanes // 2, 2**12 // problem.n_rows, 1))
+    most = sizes(plain, plain.predictor.pooled[1].n_rows).members  # type: ignore[index]
+    return split(problem.n_members, max(2, min(most, _CHUNK_OBSERVATIONS // problem.n_rows)), 64)
+
+
+def _solve_chunk(batch: Problem, members: slice) -> Solution:
+    problem = batch.take(members)
+    has_data = np.broadcast_to(problem.observations.used.any(1), problem.n_members)
+    part = problem if has_data.all() else problem.take(np.flatnonzero(has_data))
+    form = linear_form(problem if not has_data.any() else part)
+    solution = Solution.empty(problem.n_members, problem.parameters.size, Status.NO_DATA)
+    if form is not None and form.keeps_coefficients:
+        solution = solution._replace(working=solution.theta.copy())
+    if not has_data.any():
+        return solution
+    if form is not None:
+        found = form.convert(solve_linear(_pooled(form.problem, batch)))
+    elif isinstance(part.predictor, Curve):
+        found = solve_curve(_pooled(part, batch))
+    else:
+        found = solve_linear(_pooled(part, batch))
+    mark_silent(part, found)
+    if has_data.all():
+        return found
+    put(solution, has_data, found)
+    return solution
+
+
+def _pooled(problem: Problem, batch: Problem) -> Problem:
+    return problem.pooled() if batch.is_worth_pooling and problem.can_pool else problem

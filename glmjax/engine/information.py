@@ -1,0 +1,43 @@
+"""Inverses of information matrices, whatever the parameters' units and however singular."""
+
+import numpy as np
+
+from .._types import NDArray
+from .step import RIDGE
+
+ILL_CONDITIONED = 1e7  # variance inflation that costs half the digits
+SINGULAR = 1e12
+
+
+def diagonal(matrices: NDArray) -> NDArray:
+    return np.diagonal(matrices, axis1=-2, axis2=-1)
+
+
+def _standardised(matrices: NDArray, free: NDArray) -> tuple[NDArray, NDArray]:
+    """With a unit diagonal and the rows that are not free cleared; and the factors that did it."""
+    size = matrices.shape[-1]
+    usable = free & (diagonal(matrices) > 1e-280) & (diagonal(matrices) < np.inf)
+    scale = usable / np.sqrt(np.where(usable, diagonal(matrices), 1.0))
+    unit = matrices * scale[:, :, None] * scale[:, None, :]
+    if not np.isfinite(unit.sum()):
+        unit = np.nan_to_num(unit, posinf=0.0, neginf=0.0)
+    unit.reshape(-1, size * size)[:, :: size + 1] = 1 + RIDGE
+    return unit, np.where(free & ~usable, 1e140, scale)
+
+
+def inverse(matrices: NDArray, free: NDArray) -> NDArray:
+    """Over the `free` entries; zero in the others, and vast where nothing is known."""
+    unit, scale = _standardised(matrices, free)
+    return np.linalg.inv(unit) * scale[:, :, None] * scale[:, None, :]
+
+
+def inverse_root(matrices: NDArray, free: NDArray) -> NDArray:
+    """R with R Rᵀ = `inverse`. Slower, but sound where a matrix is singular or indefinite."""
+    unit, scale = _standardised(matrices, free)
+    values, vectors = np.linalg.eigh(unit)
+    return scale[:, :, None] * vectors / np.sqrt(np.maximum(values, RIDGE))[:, None, :]
+
+
+def inflation(variance: NDArray, matrices: NDArray) -> NDArray:
+    """Each variance over what it would be if the other parameters were known."""
+    return np.where(variance >= 1e279, np.inf, variance * np.abs(diagonal(matrices)))

@@ -1,0 +1,186 @@
+"""Fits of a linear predictor: starts, passes of rising precision, separation and collinearity."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._types import NDArray
+from ..problem.design import Design
+from ..problem.problem import Problem
+from .blocked import Blocked
+from .conditioning import condition
+from .edge import can_cross_edge, settle_on_edge
+from .information import ILL_CONDITIONED, SINGULAR, inflation, inverse_root
+from .loop import Exit, Run
+from .solution import Solution, Status
+from .solver import Solver, put, take
+from .starts import constant_predictor, filled, initial_shapes, mean_offset, to_predictor
+from .verdict import estimated, first_verdict, information, is_level, mark, unsettled
+
+_RUNAWAY = 1e4  # times the variance under a constant mean
+
+
+class _Roots(NamedTuple):
+    """Square roots of covariances, which change coordinates without cancellation."""
+
+    final: NDArray
+    neutral: NDArray  # under a constant mean
+    is_diverged: NDArray
+
+
+def solve_linear(problem: Problem) -> Solution:
+    return _solve(problem, attempt=0)[0]
+
+
+def _solve(problem: Problem, attempt: int) -> tuple[Solution, _Roots | None]:
+    """Attempt 0 takes the design as it is, 1 has it conditioned for all, 2 for this member."""
+    solver, members = Solver(problem), np.arange(problem.n_members)
+    neutral = _neutral_start(problem)
+    run = _descend(solver, neutral)
+    on_edge = settle_on_edge(solver, members, run)
+    solution, is_doubtful = first_verdict(problem, members, run)
+    solution.status[on_edge] = Status.BOUNDARY
+    if problem.firth:  # collinear columns make its prior infinite
+        is_doubtful |= run.exit == Exit.INVALID
+    if not attempt and not is_doubtful.any():
+        return solution, None
+    doubtful = members if attempt else members[is_doubtful]
+    part, roots = _examine(
+        solver, doubtful, take(run, doubtful), take(solution, doubtful), neutral, attempt
+    )
+    if not attempt:
+        _name_causes(part, roots)
+    put(solution, doubtful, part)
+    return solution, roots
+
+
+def _neutral_start(problem: Problem) -> NDArray:
+    """A constant mean; or, where no intercept gives one, its closest imitation."""
+    design = problem.predictor
+    assert isinstance(design, Design)
+    coef = np.zeros((problem.n_members, design.n_predictors, design.width))
+    level = constant_predictor(problem) - mean_offset(problem.rows)
+    if design.has_intercept:
+        coef[:, :, 0] = level
+    elif design.width and (can_cross_edge(problem) or problem.link.name.startswith("inverse")):
+        coef[:, 0] = level * [_least_squares(m, np.ones(design.n_rows)) for m in design.matrices()]
+    return np.hstack([initial_shapes(problem), coef.reshape(len(coef), -1)])
+
+
+def _least_squares(columns: NDArray, target: NDArray) -> NDArray:
+    lengths = np.maximum(np.linalg.norm(columns, axis=1), 1e-300)
+    return np.linalg.lstsq(columns.T / lengths, target, rcond=1e-9)[0] / lengths
+
+
+def _fitted_start(problem: Problem, member: int, neutral: NDArray) -> NDArray:
+    """Least squares on the link scale, around what is fixed: for when other starts fail."""
+    part, split = problem.take(np.array([member])), problem.n_shapes
+    assert isinstance(part.predictor, Design)
+    rows, is_fixed = part.rows, part.parameters.is_fixed[0, split:]
+    used, columns = rows.weight[0] > 0, part.predictor.matrices()[0]
+    target = to_predictor(part, (rows.y + part.mean_response[:, None]) / 2)[0]
+    target = target - (0 if rows.offset is None else rows.offset[0])
+    coef = np.where(is_fixed, part.parameters.lower[0, split:], 0.0)
+    coef[~is_fixed] = _least_squares(columns[~is_fixed][:, used], (target - coef @ columns)[used])
+    return np.concatenate([neutral[:split], coef])
+
+
+def _descend(solver: Solver, neutral: NDArray) -> Run:
+    problem, members = solver.problem, np.arange(len(neutral))
+    given = (
+        problem.parameters.start
+        if problem.hint is None
+        else filled(problem.hint, problem.parameters.start)
+    )
+    start, steps = _approach(solver, filled(given, neutral))
+    run = solver.run(members, start, max_steps=problem.max_steps - steps)
+    run.steps[:] += steps
+    for is_last in (False, True):
+        lost = members[(run.exit == Exit.INVALID) | ((run.exit == Exit.STALLED) & (not is_last))]
+        if not len(lost) or (is_last and problem.family.is_categorical):
+            break
+        starts = [_fitted_start(problem, m, neutral[m]) for m in lost] if is_last else neutral[lost]
+        again = solver.run(lost, np.asarray(starts))
+        is_better = again.loss < run.loss[lost]
+        put(run, lost[is_better], take(again, is_better))
+    return run
+
+
+def _approach(solver: Solver, start: NDArray) -> tuple[NDArray, NDArray]:
+    """Come close with cheap passes: on a sample of the rows, then with a float32 Hessian."""
+    problem, objective = solver.problem, solver.objective
+    members, steps = np.arange(len(start)), np.zeros(len(start), int)
+    if not isinstance(objective, Blocked) or problem.max_steps < 50:
+        return start, steps
+    size = problem.parameters.size
+    stride = min(problem.n_rows // max(150 * size, 3 * objective.block), 32)
+    unit = problem.dispersion_guess
+    stages = [(stride, size * stride * unit)] if stride > 2 else []
+    stages += [(1, 1e-3 * unit)] if objective.has_rough_passes else []
+    for stride, tolerance in stages:
+        run = solver.run(
+            members, start, tolerance=tolerance, max_steps=12, stride=stride, is_precise=False
+        )
+        is_better = is_level(run) if stride > 1 else run.exit != Exit.INVALID
+        reached = np.where(is_level(run)[:, None], run.polished, run.theta)
+        start, steps = (
+            np.where(is_better[:, None], reached, start),
+            steps + run.steps.astype(int) + 1,
+        )
+    return start, steps
+
+
+def _examine(
+    solver: Solver, members: NDArray, run: Run, solution: Solution, neutral: NDArray, attempt: int
+) -> tuple[Solution, _Roots]:
+    """Tell a design that is collinear from estimates that run away, and mend the first."""
+    problem = solver.problem
+    free = estimated(problem, members, run)
+    at_rest = information(problem, solver.evaluate(members, neutral[members]))
+    loose = unsettled(solver, members, run)
+    roots = _Roots(
+        inverse_root(information(problem, run), free), inverse_root(at_rest, free), loose.any(1)
+    )
+    variance, variance_at_rest = (roots.final**2).sum(-1), (roots.neutral**2).sum(-1)
+    roots.is_diverged[:] = (loose & (variance > _RUNAWAY * variance_at_rest)).any(1)
+    is_regular = is_level(run) & ~loose.any(1)
+    solution.theta[is_regular] = run.polished[is_regular]
+    inflated = inflation(variance_at_rest, at_rest)
+    solution.undetermined[:] = inflated > SINGULAR
+    solution.status[is_level(run) & (loose & solution.undetermined).any(1)] = Status.UNIDENTIFIED
+
+    ill = np.flatnonzero((inflated > ILL_CONDITIONED).any(1))
+    if attempt < 2 and len(ill):
+        alike = problem.predictor.is_shared and len(problem.parameters.lower) == 1
+        groups = [ill] if alike and not attempt else np.split(ill, len(ill))
+        for group in groups:
+            part, part_roots = _solve_conditioned(
+                problem.take(members[group]), 2 if len(group) == 1 else 1
+            )
+            put(solution, group, part)
+            put(roots, group, part_roots)
+    return solution, roots
+
+
+def _solve_conditioned(problem: Problem, attempt: int) -> tuple[Solution, _Roots]:
+    conditioned, transform, dropped = condition(problem)
+    solution, roots = _solve(conditioned, attempt)
+    assert roots is not None
+    solution = solution._replace(
+        theta=solution.theta @ transform.T, dropped=solution.dropped | dropped
+    )
+    return solution, _Roots(transform @ roots.final, transform @ roots.neutral, roots.is_diverged)
+
+
+def _name_causes(solution: Solution, roots: _Roots) -> None:
+    solution.cov[:] = roots.final @ roots.final.swapaxes(1, 2)
+    mark(
+        solution,
+        solution.dropped.any(1) & (solution.status <= Status.BOUNDARY),
+        Status.UNIDENTIFIED,
+        solution.dropped,
+    )
+    solution.undetermined[:] |= solution.dropped
+    growth = np.nan_to_num((roots.final**2).sum(-1) / (roots.neutral**2).sum(-1))
+    runs_away = growth >= np.minimum(growth.max(1, keepdims=True), _RUNAWAY)
+    mark(solution, roots.is_diverged, Status.DIVERGED, runs_away)

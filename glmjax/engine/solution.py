@@ -1,0 +1,58 @@
+"""What the engine reports of each member."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+
+from .._types import NDArray
+
+
+class Status(IntEnum):
+    CONVERGED = 0
+    BOUNDARY = 1
+    DIVERGED = 2
+    UNIDENTIFIED = 3
+    MAX_STEPS = 4
+    FAILED = 5
+    NO_DATA = 6
+
+
+STATUS_NAMES = np.array([status.name.lower() for status in Status])
+
+
+class Solution(NamedTuple):
+    """Members first; parameters as in `Parameters`, the family's shapes leading."""
+
+    status: NDArray
+    steps: NDArray
+    loss: NDArray  # with any penalty, and up to a constant where rows were pooled
+    theta: NDArray  # 0 where dropped; NaN for a member that failed or has no data
+    cov: NDArray  # the inverse information at unit dispersion; 0 for what is fixed or dropped
+    at_bound: NDArray
+    runaway: NDArray
+    undetermined: NDArray  # has no standard error, for any reason but a bound
+    dropped: NDArray  # a collinear column
+    working: NDArray | None = None  # coefficients of the linear form that a model was fitted in
+
+    @classmethod
+    def empty(cls, n_members: int, size: int, status: Status) -> "Solution":
+        at_bound, runaway, dropped = np.zeros((3, n_members, size), bool)
+        return cls(
+            np.full(n_members, status, np.int8),
+            np.zeros(n_members, int),
+            np.full(n_members, np.nan),
+            np.full((n_members, size), np.nan),
+            np.full((n_members, size, size), np.nan),
+            at_bound,
+            runaway,
+            np.ones((n_members, size), bool),
+            dropped,
+        )
+
+    def reordered(self, order: NDArray) -> "Solution":
+        """With each member's parameters in its row of `order`."""
+        names = ("theta", "at_bound", "runaway", "undetermined", "dropped")
+        vectors = {name: np.take_along_axis(getattr(self, name), order, 1) for name in names}
+        cov = self.cov[np.arange(len(order))[:, None, None], order[:, :, None], order[:, None, :]]
+        return self._replace(cov=cov, **vectors)

@@ -1,0 +1,199 @@
+"""A chunk of members on the device, with the strategy and the sizes that suit it."""
+
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from .._types import NDArray
+from ..problem.arrays import pad, padded_size, pick
+from ..problem.curve import Curve
+from ..problem.design import Design
+from ..problem.problem import Problem
+from .blocked import Blocked, Shared
+from .loop import Exit, Run, Settings, Task, minimise, unpack, width
+from .objectives import Data, Dense, Firth, Objective, Unrolled
+from .terms import Noise
+
+Record = TypeVar("Record", bound=tuple[Any, ...])
+
+_MOST_UNROLLED = 8
+_MOST_CURVED = 40  # beyond this many parameters second derivatives cost more than they save
+_WORTH_ROUGH_PASSES = 8192  # rows
+
+
+def take(record: Record, index: Any) -> Record:
+    """Those entries of each array in a named tuple."""
+    return type(record)(*[None if field is None else field[index] for field in record])
+
+
+def put(record: Record, index: Any, part: Record) -> None:
+    for field, values in zip(record, part, strict=True):
+        if field is not None:
+            field[index] = values
+
+
+def join(records: list[Record]) -> Record:
+    if len(records) == 1:
+        return records[0]
+    fields = zip(*records, strict=True)
+    return type(records[0])(*[None if f[0] is None else np.concatenate(f) for f in fields])
+
+
+class Sizes(NamedTuple):
+    lanes: int
+    members: int  # the most that a chunk holds
+    tasks: int  # the most that one call takes
+
+
+def sizes(problem: Problem, n_rows: int | None = None) -> Sizes:
+    """Sizes that depend little on the batch, so that the next batch reuses the program."""
+    predictor, size, n_rows = (
+        problem.predictor,
+        problem.parameters.size,
+        padded_size(n_rows or problem.n_rows),
+    )
+    room = _power_of_two(min(2**18 // n_rows, 2**19 // size**2, 1024))
+    if isinstance(predictor, Curve) or problem.firth:
+        lanes = _power_of_two(min(2**14 // (n_rows * size), 32))
+        return Sizes(lanes, room, max(2 * room, lanes))
+    if problem.n_members == 1:
+        return Sizes(1, 1, 1)
+    row_bytes = 16 + (0 if predictor.own is None else predictor.own[0, :, 0].nbytes)
+    lanes = _power_of_two(min(2**27 // (n_rows * row_bytes), 2**20 // size**2, 16))
+    lanes = min(lanes, 4) if problem.n_members <= 4 and n_rows * size > 2**16 else lanes
+    return Sizes(lanes, max(room, lanes), max(room, lanes))
+
+
+def _power_of_two(most: int) -> int:
+    return 1 << max(most.bit_length() - 1, 0)
+
+
+def choose_objective(problem: Problem, exact_hessian: bool = False) -> Objective:
+    noise, predictor, size = (
+        Noise(problem.family, problem.link),
+        problem.predictor,
+        problem.parameters.size,
+    )
+    function = predictor.function if isinstance(predictor, Curve) else None
+    if problem.firth:
+        return Firth(noise, function)
+    if function is None:
+        n_rows = padded_size(problem.n_rows)
+        largest = 2048 if size <= 12 or problem.n_members == 1 else 512
+        block = n_rows if n_rows <= largest else min(largest, n_rows & -n_rows)
+        return Blocked(noise, block, n_rows >= _WORTH_ROUGH_PASSES and size > 12)
+    if size <= _MOST_UNROLLED and predictor.n_predictors == 1 and not any(function.shapes):
+        return Unrolled(noise, function)
+    return Dense(noise, function, exact_hessian or size <= _MOST_CURVED)
+
+
+class Solver:
+    """Runs tasks on the members of a chunk. Use it with 64-bit types enabled."""
+
+    def __init__(self, problem: Problem, exact_hessian: bool = False) -> None:
+        self.problem, self.sizes = problem, sizes(problem)
+        self.objective = choose_objective(problem, exact_hessian)
+        penalty = problem.penalty
+        has_l1 = penalty is not None and bool(penalty.l1.any())
+        is_constrained = (
+            isinstance(problem.predictor, Curve) or problem.parameters.is_bounded or has_l1
+        )
+        self._settings = Settings(
+            self.objective, problem.parameters.size, self.sizes.lanes, is_constrained, has_l1
+        )
+        self._data = self._pack()
+
+    def _pack(self) -> Data:
+        problem, predictor = self.problem, self.problem.predictor
+        room = max(self.sizes.members, problem.n_members)
+        n_rows = predictor.padded_rows if isinstance(predictor, Curve) else len(predictor.padded)
+
+        def padded(array: NDArray, is_own: bool = False) -> NDArray:
+            return pad(array, room if is_own or len(array) > 1 else 1, *array.shape[1:-1], n_rows)
+
+        rows = jax.tree.map(padded, problem.rows._replace(y=None))._replace(
+            y=padded(problem.rows.y, True)
+        )
+        inputs: Any
+        shared = None
+        if isinstance(predictor, Curve):
+            inputs = predictor.padded_inputs(room)
+        elif isinstance(self.objective, Blocked):
+            inputs = None if predictor.own is None else padded(predictor.own, True)
+            n_blocks = -(-predictor.n_rows // self.objective.block)
+            order = _parameter_order(predictor, problem.n_shapes)
+            shared = Shared(predictor.padded, order, *map(np.array, (n_blocks, 1, True)))
+        else:
+            inputs = padded(predictor.matrices().astype(float))
+        if problem.firth:
+            is_free = ~problem.parameters.is_fixed
+            inputs = (inputs, pad(is_free, room if len(is_free) > 1 else 1))
+        data = Data(
+            rows, inputs, shared, None if problem.penalty is None else problem.penalty.matrix
+        )
+        # Only a big design is worth a transfer of its own; the rest travels with each call.
+        return jax.device_put(data) if problem.n_rows * room > 2**18 else data
+
+    def run(
+        self,
+        members: NDArray,
+        start: NDArray,
+        *,
+        held: NDArray | None = None,
+        tolerance: NDArray | float = 0.0,
+        barrier: NDArray | float = 0.0,
+        damping: float | None = None,
+        max_steps: NDArray | int | None = None,
+        stride: int = 1,
+        is_precise: bool = True,
+    ) -> Run:
+        """Minimise from each `start`, keeping its `held` entries as they are."""
+        problem, size = self.problem, self.problem.parameters.size
+        lower, upper = (
+            pick(problem.parameters.lower, members),
+            pick(problem.parameters.upper, members),
+        )
+        if problem.parameters.is_bounded:
+            start = np.clip(start, lower, upper)
+        if held is not None:
+            lower, upper = np.where(held, start, lower), np.where(held, start, upper)
+        l1 = l2 = np.zeros(())
+        if problem.penalty is not None:
+            penalty, n = problem.penalty.take(members), problem.total_weight[members, None]
+            l1, l2 = penalty.l1 * n, penalty.l2 * n
+        if damping is None:
+            damping = 0.0 if self.objective.is_linear else 1e-3
+        limit = problem.max_steps if max_steps is None else max_steps
+        # With no events there is no scale for rounding to stop at.
+        tolerance = tolerance + 1e-14 * problem.is_silent[members]
+        task = Task(members, tolerance, barrier, damping, limit, start, lower, upper, l1, l2)
+
+        count, room = len(members), self.sizes.tasks
+        table = np.zeros((max(-(-count // room), 1) * room, width(Task, size)))
+        put(unpack(Task, table, size), slice(count), task)
+        data = self._data
+        if data.shared is not None:
+            data = data._replace(
+                shared=data.shared._replace(
+                    stride=np.array(stride), is_precise=np.array(is_precise)
+                )
+            )
+        results = np.empty((count, width(Run, size)))
+        for first in range(0, count, room):
+            n_tasks = min(room, count - first)
+            done = minimise(self._settings, data, table[first : first + room], np.array(n_tasks))
+            results[first : first + n_tasks] = np.asarray(done)[:n_tasks]
+        run = unpack(Run, results, size)
+        run.loss[run.exit == Exit.INVALID] = np.inf
+        return run._replace(pinned=run.pinned > 0)
+
+    def evaluate(self, members: NDArray, theta: NDArray) -> Run:
+        """The loss and its derivatives at `theta`."""
+        return self.run(members, theta, max_steps=0)
+
+
+def _parameter_order(design: Design, n_shapes: int) -> NDArray:
+    n_shared, classes = design.padded.shape[1], np.arange(design.n_predictors)[:, None]
+    parts = [classes * design.width + order for order in np.split(design.order, [n_shared])]
+    return np.argsort(np.concatenate([np.arange(n_shapes), *[p.ravel() + n_shapes for p in parts]]))

@@ -1,0 +1,60 @@
+"""What the responses alone say about where to start."""
+
+import numpy as np
+
+from .._types import NDArray
+from ..families import Categorical, Ordinal
+from ..problem.problem import Problem, Rows
+
+
+def weighted_mean(values: NDArray, weight: NDArray) -> NDArray:
+    return np.vecdot(values, weight) / weight.sum(-1)
+
+
+def inner_mean(problem: Problem) -> NDArray:
+    """Each member's mean response, moved off the edge of the domain."""
+    mean, (low, high) = problem.mean_response, problem.family.mean_range
+    if not problem.family.reaches_edge:
+        return mean
+    margin = np.minimum(0.5 / problem.rows.weight.sum(-1), 0.25)
+    return np.where(mean <= low, low + margin, np.where(mean >= high, high - margin, mean))
+
+
+def to_predictor(problem: Problem, mean: NDArray) -> NDArray:
+    """The link of `mean`; of its size where the link does not reach it."""
+    eta = np.asarray(problem.link.link(mean), dtype=float)
+    if np.isfinite(eta).all():
+        return eta
+    size = np.abs(mean)
+    near = np.asarray(problem.link.link(np.maximum(size, size.mean(-1, keepdims=True) * 1e-3)))
+    return np.where(np.isfinite(eta), eta, np.where(np.isfinite(near), near, 0.0))
+
+
+def constant_predictor(problem: Problem) -> NDArray:
+    """The (members, predictors) that fit best as constants, with the shapes at their start."""
+    family, rows = problem.family, problem.rows
+    if isinstance(family, Ordinal):
+        return np.zeros((problem.n_members, 1))
+    if isinstance(family, Categorical):
+        shares = family.class_shares(rows.y, rows.weight)
+        return np.log(shares[:, 1:] / shares[:, :1])
+    return to_predictor(problem, inner_mean(problem)[:, None])
+
+
+def mean_offset(rows: Rows) -> NDArray | float:
+    return 0.0 if rows.offset is None else weighted_mean(rows.offset, rows.weight)[:, None]
+
+
+def initial_shapes(problem: Problem) -> NDArray:
+    """(members, shapes), as given or from the moments of the responses."""
+    family, rows = problem.family, problem.rows
+    if isinstance(family, Ordinal):
+        at_least = 1 - np.cumsum(family.class_shares(rows.y, rows.weight), axis=1)[:, :-1]
+        shapes = problem.link.link(at_least) - mean_offset(rows)
+    else:
+        shapes = family.initial_shapes(rows.y, rows.weight)
+    return filled(problem.parameters.start[:, : problem.n_shapes], shapes)
+
+
+def filled(given: NDArray, default: NDArray | float) -> NDArray:
+    return np.where(np.isnan(given), default, given)

@@ -1,0 +1,94 @@
+"""From where a run ended to a status: the part that linear and nonlinear fits share."""
+
+import numpy as np
+
+from .._types import NDArray
+from ..problem.arrays import pick
+from ..problem.problem import Problem
+from .information import ILL_CONDITIONED, SINGULAR, diagonal, inflation, inverse, inverse_root
+from .loop import Exit, Run
+from .solution import Solution, Status
+from .solver import Solver
+
+_STATUS_OF_EXIT = np.zeros(len(Exit), np.int8)
+_STATUS_OF_EXIT[[Exit.STALLED, Exit.LIMIT]] = Status.MAX_STEPS
+_STATUS_OF_EXIT[Exit.INVALID] = Status.FAILED
+
+
+def is_level(run: Run) -> NDArray:
+    return run.exit <= Exit.FLAT
+
+
+def information(problem: Problem, run: Run) -> NDArray:
+    return run.fisher if problem.family.has_expected_information else run.hessian
+
+
+def estimated(problem: Problem, members: NDArray, run: Run) -> NDArray:
+    """The parameters that are neither fixed nor held at zero by a lasso."""
+    free = np.broadcast_to(~pick(problem.parameters.is_fixed, members), run.theta.shape)
+    if problem.penalty is None:
+        return free
+    return free & ~((pick(problem.penalty.l1, members) > 0) & (run.theta == 0))
+
+
+def first_verdict(problem: Problem, members: NDArray, run: Run) -> tuple[Solution, NDArray]:
+    """The solution if each optimum is regular, and for which members that needs checking."""
+    free, matrices = estimated(problem, members, run), information(problem, run)
+    cov = inverse(matrices, free)
+    variance = diagonal(cov)
+    is_sound = (variance > 0) & (
+        variance * np.maximum(run.peak, diagonal(matrices)) < ILL_CONDITIONED
+    )
+    # A parameter that has run away could as well be zero, for all that the local picture says.
+    is_sound &= run.pinned | (run.theta**2 >= 1e4 * run.noise[:, None] * variance)
+    is_sound &= variance < 1e279
+    is_doubtful = (free & ~is_sound).any(1) | (run.exit != Exit.MINIMUM)
+    failed = run.exit == Exit.INVALID
+    theta = np.where(is_doubtful[:, None], run.theta, run.polished)
+    theta[failed] = np.nan
+    lower, upper = pick(problem.parameters.lower, members), pick(problem.parameters.upper, members)
+    at_bound = free & ((theta == lower) | (theta == upper))
+    status = _STATUS_OF_EXIT[run.exit.astype(int)]
+    status[(status == Status.CONVERGED) & at_bound.any(1)] = Status.BOUNDARY
+    runaway, undetermined, dropped = np.zeros((3, *theta.shape), bool)
+    undetermined[failed] = True
+    fields = (theta, cov, at_bound, runaway, undetermined, dropped)
+    return Solution(status, run.steps.astype(int), run.loss.copy(), *fields), is_doubtful & ~failed
+
+
+def variances(problem: Problem, run: Run, free: NDArray) -> NDArray:
+    return (inverse_root(information(problem, run), free) ** 2).sum(-1)
+
+
+def unsettled(solver: Solver, members: NDArray, run: Run) -> NDArray:
+    """The free parameters that the data do not hold in place.
+
+    At a true optimum one more Newton step changes nothing. On the way to infinity each step
+    gains next to nothing too, but multiplies a variance.
+    """
+    problem, free = solver.problem, ~run.pinned
+    variance = variances(problem, run, free)
+    inflated = inflation(variance, information(problem, run))
+    is_singular = (inflated > SINGULAR) | (variance * run.peak > SINGULAR**2)
+    further = solver.evaluate(members, run.polished)
+    growth = variances(problem, further, free) / np.where(free, variance, 1.0)
+    is_moving = is_level(run)[:, None] & (np.abs(np.log(growth)) > 0.2)
+    # From a singular matrix the step is arbitrary, and says nothing of the other parameters.
+    is_moving = np.where(is_singular.any(1, keepdims=True), variance * run.peak > 1e9, is_moving)
+    return free & (is_singular | is_moving)
+
+
+def mark(solution: Solution, which: NDArray, status: Status, parameters: NDArray) -> None:
+    """Give the members in the mask `which` a status, and `parameters` as its cause."""
+    solution.status[which] = status
+    solution.undetermined[which] |= parameters[which]
+    if status == Status.DIVERGED:
+        solution.runaway[which] |= parameters[which]
+
+
+def mark_silent(problem: Problem, solution: Solution) -> None:
+    """A member with no events, fitted by a mean of zero, has told nothing about anything."""
+    silent = problem.is_silent & (np.abs(solution.loss) < 1e-8)
+    if silent.any():
+        free = np.broadcast_to(~problem.parameters.is_fixed, solution.theta.shape)
+        mark(solution, silent, Status.DIVERGED, free & ~solution.dropped)

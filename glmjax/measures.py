@@ -1,0 +1,236 @@
+"""What a solved problem says about each row, and the totals that follow."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from ._types import Array, NDArray
+from .engine import Solution, solve
+from .engine.fields import field_eta
+from .engine.schedule import LOCAL, split
+from .engine.solver import join, take
+from .engine.terms import Noise
+from .links import LINKS
+from .problem.arrays import pad
+from .problem.curve import Curve
+from .problem.design import Design
+from .problem.parameters import Layout, read_parameters
+from .problem.problem import Problem, Rows
+
+_CHUNK_OBSERVATIONS = 2**20
+_BLOCKS = (2**10, 2**15)  # the sizes that row functions are compiled for
+
+
+class RowValues(NamedTuple):
+    """(members, rows), for one occurrence of each row at unit weight and dispersion."""
+
+    mean: Any  # with classes on a last axis in the categorical families
+    variance: Any
+    deviance: Any
+    loss: Any
+
+
+class Totals(NamedTuple):
+    """(members,)."""
+
+    nobs: NDArray
+    deviance: NDArray
+    pearson: NDArray
+    loss: NDArray
+
+
+def over_members(
+    work: Callable[[Problem, Solution], Any], problem: Problem, solution: Solution
+) -> Any:
+    """`work` on chunks of members that fit in memory, its arrays or named tuples joined."""
+
+    def on_chunk(_: None, members: slice) -> Any:
+        return work(problem.take(members), take(solution, members))
+
+    n_rows = max(problem.n_rows, 1)
+    chunks = split(
+        problem.n_members, max(_CHUNK_OBSERVATIONS // n_rows, 1), max(2**16 // n_rows, 1)
+    )
+    parts = list(LOCAL.map(on_chunk, None, chunks))
+    return join(parts) if isinstance(parts[0], tuple) else np.concatenate(parts)
+
+
+def eta_of(
+    problem: Problem, solution: Solution, predictor: Design | Curve | None = None
+) -> NDArray:
+    """The fitted predictors, (members, predictors, rows), on other inputs if they are given."""
+    predictor = predictor or problem.predictor
+    if solution.working is None:
+        eta = predictor.eta(solution.theta[:, problem.n_shapes :])
+    else:
+        eta = field_eta(problem.predictor, predictor, solution.working[:, problem.n_shapes :])
+    return eta if predictor.blank is None else np.where(predictor.blank[:, None], np.nan, eta)
+
+
+def over_rows(
+    function: Callable[..., Any], noise: Noise, rows: Rows, shapes: NDArray, eta: NDArray
+) -> Any:
+    """`function(noise, rows, shapes, eta)` for every member and row, compiled for any size.
+
+    It gets flat rows, with `shapes` and `eta` as (count, rows), and returns arrays with rows last.
+    """
+    n_members, _, n_rows = eta.shape
+
+    def flat(array: NDArray) -> NDArray:
+        return np.broadcast_to(array, (n_members, n_rows)).reshape(-1)
+
+    def flat_channels(array: NDArray) -> NDArray:
+        full = np.broadcast_to(array, (n_members, array.shape[1], n_rows))
+        return full.swapaxes(0, 1).reshape(array.shape[1], n_members * n_rows)
+
+    total = n_members * n_rows
+    size = _BLOCKS[total > 4 * _BLOCKS[0]]
+    arguments = (jax.tree.map(flat, rows), flat_channels(shapes[:, :, None]), flat_channels(eta))
+
+    def block(first: int) -> Any:
+        cut = jax.tree.map(
+            lambda a: pad(a[..., first : first + size], *a.shape[:-1], size), arguments
+        )
+        return _compiled(function, noise, *cut)
+
+    def gathered(*pieces: Array) -> NDArray:
+        whole = np.concatenate(pieces, axis=-1)[..., :total]
+        return np.moveaxis(whole.reshape(*whole.shape[:-1], n_members, n_rows), (-2, -1), (0, 1))
+
+    with jax.enable_x64(True):
+        return jax.tree.map(gathered, *[block(first) for first in range(0, max(total, 1), size)])
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _compiled(function: Callable[..., Any], noise: Noise, *arguments: Any) -> Any:
+    return function(noise, *arguments)
+
+
+def _row_values(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> RowValues:
+    family, mean = noise.family, noise.mean(rows, eta)
+    return RowValues(
+        family.expected(mean, shapes),
+        family.variance(mean, shapes),
+        family.deviance(rows.y, mean, shapes),
+        family.loss(rows.y, mean, shapes),
+    )
+
+
+def _expected(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> Array:
+    return noise.family.expected(noise.mean(rows, eta), shapes)
+
+
+def _as_rows(y: Any, offset: Any, exposure: Any) -> Rows:
+    return Rows(y, None, *[None if a is None else np.asarray(a, float) for a in (offset, exposure)])
+
+
+def predicted(
+    problem: Problem, theta: NDArray, eta: NDArray, offset: Any, exposure: Any
+) -> NDArray:
+    rows, noise = _as_rows(None, offset, exposure), Noise(problem.family, problem.link)
+    return over_rows(_expected, noise, rows, theta[:, : problem.n_shapes], eta)
+
+
+def row_values(problem: Problem, solution: Solution, eta: NDArray | None = None) -> RowValues:
+    """Values in rows that are absent mean nothing."""
+    observations, noise = problem.observations, Noise(problem.family, problem.link)
+    rows = _as_rows(problem.sample.y, observations.offset, observations.exposure)
+    eta = eta_of(problem, solution) if eta is None else eta
+    return over_rows(_row_values, noise, rows, solution.theta[:, : problem.n_shapes], eta)
+
+
+def pearson_residuals(problem: Problem, values: RowValues) -> NDArray:
+    if problem.family.is_categorical:
+        return np.full(values.loss.shape, np.nan)
+    error = problem.sample.y - values.mean
+    return np.where(error == 0, 0.0, error * np.sqrt(problem.sample.weight / values.variance))
+
+
+def totals(problem: Problem, solution: Solution, eta: NDArray | None = None) -> Totals:
+    sample, values = problem.sample, row_values(problem, solution, eta)
+    used, weight = problem.observations.used, sample.weight * sample.count
+    nobs = np.broadcast_to(sample.count.sum(-1), problem.n_members)
+
+    def total(terms: NDArray, weight: NDArray) -> NDArray:
+        terms = terms if used.all() else np.where(used, terms, 0.0)
+        return np.where(nobs > 0, np.vecdot(terms, weight), np.nan)
+
+    deviance = total(values.deviance, weight)
+    if problem.family.has_saturated_model:
+        deviance = np.maximum(deviance, 0.0)
+    pearson = total(pearson_residuals(problem, values) ** 2, sample.count)
+    return Totals(nobs, deviance, pearson, total(values.loss, weight))
+
+
+def loglik(problem: Problem, total: Totals) -> NDArray:
+    if not problem.family.has_likelihood:
+        return np.full(problem.n_members, np.nan)
+    return problem.family.loglik(problem.sample, total.loss, total.deviance)
+
+
+def constant_problem(problem: Problem) -> Problem:
+    """The same observations under a constant mean."""
+    family, split = problem.family, problem.n_shapes
+    has_intercept = not (family.is_categorical and split)
+    design = replace(
+        Design.of(
+            np.ones((problem.n_rows, int(has_intercept))),
+            has_intercept=has_intercept,
+            n_predictors=family.n_predictors,
+        ),
+        columns=Layout.of({"intercept": ()} if has_intercept else {}),
+    )
+    parameters = read_parameters(design.layout, family, ())
+    lower, upper = (
+        np.hstack([own[:, :split], np.repeat(new[:, split:], len(own), axis=0)])
+        for own, new in [
+            (problem.parameters.lower, parameters.lower),
+            (problem.parameters.upper, parameters.upper),
+        ]
+    )
+    return Problem(
+        design,
+        family,
+        problem.link,
+        problem.observations,
+        replace(parameters, lower=lower, upper=upper),
+    )
+
+
+def null_totals(problem: Problem, solution: Solution) -> Totals:
+    """Under R's null model: a constant, but a predictor of zero for a `glm` with no intercept."""
+    family, predictor = problem.family, problem.predictor
+    shape = (problem.n_members, family.n_predictors, problem.n_rows)
+    if (
+        isinstance(predictor, Design)
+        and not predictor.has_intercept
+        and not (family.is_categorical and family.shapes)
+    ):
+        return totals(problem, solution, np.zeros(shape))
+    if family.pools_rows and problem.rows.offset is None and problem.rows.exposure is None:
+        mean = np.broadcast_to(problem.mean_response[:, None, None], shape)
+        return totals(replace(problem, link=LINKS["identity"]), solution, mean)
+    null = constant_problem(problem)
+    if family.has_saturated_model and family.shapes:  # deviances compare only at the same shapes
+        shapes = np.pad(np.nan_to_num(solution.theta[:, : problem.n_shapes]), [(0, 0), (0, 1)])
+        null = replace(
+            null,
+            parameters=null.parameters.holding(
+                np.arange(shapes.shape[1]) < problem.n_shapes, shapes
+            ),
+        )
+    return totals(null, solve(null))
+
+
+def degrees_of_freedom(problem: Problem, solution: Solution) -> NDArray:
+    """What each estimated parameter costs, (members, size): 1, or less under a penalty."""
+    cost = (~problem.parameters.is_fixed & ~solution.dropped).astype(float)
+    if (penalty := problem.penalty) is None:
+        return cost
+    root = np.sqrt(penalty.l2 * problem.total_weight[:, None])
+    shrinkage = root * np.vecdot(solution.cov * root[:, None, :], penalty.matrix)
+    return np.where((penalty.l1 > 0) & (solution.theta == 0), 0.0, cost - shrinkage)

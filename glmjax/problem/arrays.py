@@ -1,0 +1,131 @@
+"""Whatever holds a user's numbers, as NumPy arrays with members first and rows last."""
+
+import difflib
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from .._types import NDArray
+
+Value = TypeVar("Value")
+Members = slice | NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Each:
+    value: Any
+
+
+def each(value: Any) -> Each:
+    """Mark an argument whose last axes are the batch axes of `y`: its own value for each fit."""
+    return Each(value)
+
+
+def numeric(value: Any, argument: str) -> NDArray:
+    """`value` in its own numeric type where it has one, with NaN for what is missing."""
+    try:
+        if isinstance(value, np.ma.MaskedArray):
+            return value.astype(float).filled(np.nan)
+        array = np.asarray(value)
+        if array.dtype == object:
+            flat = [np.nan if type(v).__name__ == "NAType" else v for v in array.flat]
+            return np.array(flat, dtype=float).reshape(array.shape)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{argument}: expected a regular array of numbers ({error})") from None
+    if array.dtype.kind in "USmMc":
+        raise ValueError(f"{argument}: expected real numbers, got values of type {array.dtype}")
+    return array if array.dtype.kind in "biuf" else array.astype(float)
+
+
+def column_names(value: Any) -> list[Any] | None:
+    """The labels along the second axis of a table."""
+    if hasattr(value, "columns"):
+        return list(value.columns)
+    if hasattr(value, "coords") and value.ndim == 2 and value.dims[1] in value.coords:
+        return list(value.coords[value.dims[1]].values.tolist())
+    return None
+
+
+def members_first(array: NDArray, batch: tuple[int, ...], argument: str) -> NDArray:
+    """A view of `array` with its trailing batch axes as one leading axis."""
+    kept = array.ndim - len(batch)
+    if kept < 0 or array.shape[kept:] != batch:
+        raise ValueError(
+            f"{argument}: gj.each needs last axes {batch}, as y has, but the shape is {array.shape}"
+        )
+    return np.moveaxis(array.reshape(*array.shape[:kept], math.prod(batch)), -1, 0)
+
+
+def copy_rows_last(array: NDArray) -> NDArray:
+    """A contiguous copy of a transposed view, made in pieces that stay in the cache."""
+    copy = np.empty(array.shape, array.dtype)
+    step = max(64, 2**15 // max(1, math.prod(array.shape[:-1])))
+    for row in range(0, array.shape[-1], step):
+        copy[..., row : row + step] = array[..., row : row + step]
+    return copy
+
+
+def pick(array: Any, members: Members) -> Any:
+    """Those members' rows of an array that has one row for all or a row for each."""
+    return array if array is None or len(array) == 1 else array[members]
+
+
+def padded_size(size: int) -> int:
+    """The next of a few sizes, so that similar problems share a compiled program."""
+    grain = max(8, 2 ** (max(size - 1, 1).bit_length() - 3))
+    return max(1, -(-size // grain)) * grain
+
+
+def pad(array: NDArray, *sizes: int) -> NDArray:
+    """`array` with its leading axes filled up to `sizes` by zeros, aligned as JAX needs to use
+    the memory without copying it."""
+    padded = aligned_zeros((*sizes, *array.shape[len(sizes) :]), array.dtype)
+    padded[tuple(slice(size) for size in array.shape)] = array
+    return padded
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> NDArray:
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    start = -memory.__array_interface__["data"][0] % 64
+    return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def unknown_name(argument: str, name: Any, known: Iterable[str]) -> ValueError:
+    known = list(known)
+    close = difflib.get_close_matches(str(name), known, 1)
+    advice = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known[:30])}"
+    return ValueError(f"{argument}: unknown name {name!r}; {advice}")
+
+
+def choose(argument: str, name: Any, options: Mapping[str, Value]) -> Value:
+    if not isinstance(name, str) or name not in options:
+        raise unknown_name(argument, name, options)
+    return options[name]
+
+
+def require_rows(argument: str, array: NDArray, n_rows: int | None) -> None:
+    if array.ndim == 0:
+        raise ValueError(f"{argument}: expected an array with observations first, got one number")
+    if n_rows is not None and len(array) != n_rows:
+        raise ValueError(f"{argument}: it has {len(array)} rows, but y has {n_rows}")
+
+
+def blank_rows(argument: str, values: NDArray, used: NDArray | None) -> NDArray | None:
+    """Where (members, rows, ...) inputs hold NaN, which only rows that are not `used` may."""
+    if values.dtype.kind != "f" or np.isfinite(values.sum(dtype=float)):
+        return None
+    blank = ~np.isfinite(values).all(axis=tuple(range(2, values.ndim)))
+    if used is not None and (wrong := blank & used).any():
+        row = np.argwhere(wrong)[0, 1]
+        raise ValueError(
+            f"{argument}: row {row} holds NaN or infinity; leave such rows out with where="
+        )
+    return blank
+
+
+def either(first: NDArray | None, second: NDArray | None) -> NDArray | None:
+    return first if second is None else second if first is None else first | second

@@ -1,0 +1,287 @@
+"""A nonlinear predictor: a model's function with the inputs that it is evaluated on."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .._types import Array, NDArray
+from ..derivatives import jacobian
+from ..models.model import Model
+from .arrays import (
+    Each,
+    Members,
+    blank_rows,
+    column_names,
+    either,
+    members_first,
+    numeric,
+    pad,
+    padded_size,
+    pick,
+    require_rows,
+)
+from .function import Function, explain, freeze
+from .parameters import Layout
+from .pooling import Groups, repeated_rows
+
+
+class Reading(NamedTuple):
+    """How the user's x reaches the function."""
+
+    keys: tuple[Any, ...]  # (None,) for a plain array; a `vary` column comes last
+    as_array: bool  # the entries are handed over side by side, not as a dict
+    keeps_integers: bool
+    levels: tuple[Any, ...] = ()  # of the `vary` column
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    model: Model
+    function: Function
+    layout: Layout
+    reading: Reading
+    inputs: tuple[NDArray, ...]  # each (members or 1, rows, ...)
+    n_predictors: int = 1
+    blank: NDArray | None = None  # (members or 1, rows) where the user's input held NaN
+    cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def n_rows(self) -> int:
+        return self.inputs[0].shape[1]
+
+    @property
+    def is_shared(self) -> bool:
+        return all(len(values) == 1 for values in self.inputs)
+
+    @cached_property
+    def table(self) -> NDArray:
+        """The first member's inputs side by side, (rows, columns)."""
+        return np.hstack([v[0].reshape(self.n_rows, -1) for v in self.inputs], dtype=float)
+
+    @cached_property
+    def pooled(self) -> "tuple[Groups, Curve] | None":
+        """The groups of equal rows and the curve on one row from each, where that pays."""
+        groups = repeated_rows(self.table) if self.is_shared and self.function.is_rowwise else None
+        return None if groups is None else (groups, self.take_rows(groups.representatives))
+
+    @property
+    def padded_rows(self) -> int:
+        return padded_size(self.n_rows) if self.function.is_rowwise else self.n_rows
+
+    def padded_inputs(self, n_members: int) -> tuple[NDArray, ...]:
+        return tuple(pad(v, 1 if len(v) == 1 else n_members, self.padded_rows) for v in self.inputs)
+
+    def take(self, members: Members) -> "Curve":
+        if self.is_shared:
+            return self
+        inputs = tuple(pick(values, members) for values in self.inputs)
+        return replace(self, inputs=inputs, blank=pick(self.blank, members))
+
+    def take_rows(self, rows: NDArray) -> "Curve":
+        if not self.function.is_rowwise:
+            raise ValueError("model: its rows depend on each other, so they cannot be resampled")
+        blank = None if self.blank is None else self.blank[:, rows]
+        return replace(self, inputs=tuple(values[:, rows] for values in self.inputs), blank=blank)
+
+    def with_inputs(self, x: Any, batch: tuple[int, ...]) -> "Curve":
+        """The same function on new observations."""
+        entries = _entries(x)
+        if missing := [key for key in self.reading.keys if key not in entries]:
+            if len(self.reading.keys) > 1 or len(entries) > 1:
+                raise ValueError(f"x: expected the form of the fit's x; it lacks {missing}")
+            entries = {missing[0]: next(iter(entries.values()))}
+        inputs = _read_inputs(entries, self.reading, self.model, batch, None)
+        if (given := [v.shape[2:] for v in inputs]) != (
+            wanted := [v.shape[2:] for v in self.inputs]
+        ):
+            raise ValueError(f"x: expected rows of shape {wanted}, as in the fit, got {given}")
+        function = self.function
+        if not function.is_rowwise and inputs[0].shape[1] != self.n_rows:
+            function = _freeze(self.model, self.layout, self.reading, inputs, self.n_predictors)
+        inputs, blank = _cleaned(inputs, self.reading, function, None)
+        return replace(self, function=function, inputs=inputs, blank=blank)
+
+    def eta(self, theta: NDArray) -> NDArray:
+        """The predictors, (members, predictors, rows)."""
+        return self._map(_eta, theta)
+
+    def jacobian(self, theta: NDArray) -> NDArray:
+        """d eta / d theta, (members, predictors, parameters, rows)."""
+        return self._map(_jacobian, theta)
+
+    def _map(self, evaluate: Callable[..., Array], theta: NDArray) -> NDArray:
+        size = int(np.clip(2**14 // self.padded_rows, 1, 256))
+        pieces = []
+        with jax.enable_x64(True):
+            for first in range(0, len(theta), size):
+                members = slice(first, first + size)
+                inputs = self.take(members).padded_inputs(size)
+                piece = _over_members(evaluate, self.function, pad(theta[members], size), inputs)
+                pieces.append(np.asarray(piece)[: len(theta) - first, ..., : self.n_rows])
+        return np.concatenate(pieces)
+
+
+def _eta(function: Function, theta: Array, inputs: Sequence[Array]) -> Array:
+    return function(function.split(theta), inputs)
+
+
+def _jacobian(function: Function, theta: Array, inputs: Sequence[Array]) -> Array:
+    return jacobian(lambda values: function(values, inputs), function.split(theta))
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _over_members(evaluate: Any, function: Function, theta: Array, inputs: Any) -> Array:
+    def one(member: Array) -> Array:
+        return evaluate(
+            function, theta[member], [v[0] if len(v) == 1 else v[member] for v in inputs]
+        )
+
+    return jax.vmap(one)(jnp.arange(len(theta)))
+
+
+def _entries(x: Any) -> dict[Any, Any]:
+    table = x.value if isinstance(x, Each) else x
+    if isinstance(table, Mapping):
+        return {key: Each(v) if isinstance(x, Each) else v for key, v in table.items()}
+    if isinstance(x, Each) or (names := column_names(x)) is None or hasattr(x, "coords"):
+        return {None: x}
+    return {name: x.loc[name] if hasattr(x, "time_support") else x[name] for name in names}
+
+
+def _label(key: Any) -> str:
+    return "x" if key is None else f"x[{key!r}]"
+
+
+def _plain(entry: Any) -> Any:
+    return entry.value if isinstance(entry, Each) else entry
+
+
+def _is_numeric(entry: Any) -> bool:
+    try:
+        numeric(_plain(entry), "x")
+    except ValueError:
+        return False
+    return True
+
+
+def _level_numbers(label: str, entry: Any, levels: tuple[Any, ...]) -> NDArray:
+    numbers = {level: number for number, level in enumerate(levels)}
+    values = np.asarray(_plain(entry))
+    if unknown := set(values.ravel().tolist()) - set(numbers):
+        raise ValueError(f"{label}: the level {unknown.pop()!r} is not among {list(levels)}")
+    return np.vectorize(numbers.get, otypes=[np.int64])(values)
+
+
+def _read_inputs(
+    entries: Mapping[Any, Any],
+    reading: Reading,
+    model: Model,
+    batch: tuple[int, ...],
+    n_rows: int | None,
+) -> tuple[NDArray, ...]:
+    inputs = []
+    for key in reading.keys:
+        entry, label = entries[key], _label(key)
+        if reading.levels and key == model.by:
+            array = _level_numbers(label, entry, reading.levels)
+        else:
+            array = numeric(_plain(entry), label)
+            keeps_type = reading.keeps_integers and array.dtype.kind != "f"
+            array = array.astype(float if not keeps_type else bool if array.dtype == bool else int)
+        array = np.atleast_1d(array) if n_rows is None else array
+        require_rows(label, array, n_rows)
+        n_rows = len(array)
+        inputs.append(
+            members_first(array, batch, label) if isinstance(entry, Each) else array[None]
+        )
+    return tuple(inputs)
+
+
+def _cleaned(
+    inputs: Sequence[NDArray], reading: Reading, function: Function, used: NDArray | None
+) -> tuple[tuple[NDArray, ...], NDArray | None]:
+    """Inputs that the function ignores as zeros, and NaN rows as copies of a sound row."""
+    cleaned, blank = [], None
+    is_needed = function.is_needed[len(function.shapes) :]
+    for key, values, needed in zip(reading.keys, inputs, is_needed, strict=True):
+        if not needed:
+            values = np.zeros_like(values[:1])
+        elif (missing := blank_rows(_label(key), values, used)) is not None:
+            if function.is_rowwise:
+                rows = np.where(missing, missing.argmin(1)[:, None], np.arange(values.shape[1]))
+                values = values[np.arange(len(values))[:, None], rows]
+            blank = either(blank, missing)
+        cleaned.append(values)
+    return tuple(cleaned), blank
+
+
+def _freeze(
+    model: Model, layout: Layout, reading: Reading, inputs: Sequence[NDArray], n_predictors: int
+) -> Function:
+    def call(values: Sequence[Array], rows: Sequence[Array]) -> Any:
+        x = dict(zip(reading.keys, rows, strict=True))
+        params = dict(zip(layout.groups, values, strict=True))
+        if model.by is not None:
+            level = x.pop(model.by)
+            params |= {name: params[name].at[level].get(mode="clip") for name in model.varying}
+        if not reading.as_array:
+            return model.function(x, **params)
+        columns = list(x.values())
+        return model.function(columns[0] if len(x) == 1 else jnp.column_stack(columns), **params)
+
+    shapes = {name: index.shape for name, index in layout.groups.items()}
+    return freeze(call, shapes, [values[0] for values in inputs], n_predictors)
+
+
+def _readings(entries: Mapping[Any, Any], model: Model) -> Iterator[Reading]:
+    """The ways to hand x to the function, the likeliest first."""
+    keys = [
+        k for k, entry in entries.items() if k is None or (k != model.by and _is_numeric(entry))
+    ]
+    levels: tuple[Any, ...] = ()
+    if model.by is not None:
+        if model.by not in entries:
+            raise ValueError(f"x: gj.vary needs a dict or frame with the entry {model.by!r}")
+        found = set(np.asarray(_plain(entries[model.by])).ravel().tolist())
+        if any(level is None or str(level) in ("nan", "<NA>") for level in found):
+            raise ValueError(f"{_label(model.by)}: a level is missing; drop those rows")
+        levels, keys = tuple(sorted(found)), [*keys, model.by]
+    if not keys:
+        raise ValueError("x: it has no numeric entry")
+    for as_array in [True] if None in entries else [False, True]:
+        for keeps_integers in (False, True):
+            yield Reading(tuple(keys), as_array, keeps_integers, levels)
+
+
+def read_curve(
+    model: Model,
+    x: Any,
+    shapes: Mapping[str, tuple[int, ...]],
+    n_predictors: int,
+    batch: tuple[int, ...],
+    used: NDArray,
+) -> Curve:
+    """Bind `model` to a checked copy of `x`. `shapes` are those of any array parameters."""
+    entries, errors = _entries(x), []
+    names = [parameter.name for parameter in model.parameters]
+    if not names:
+        raise ValueError("model: it has no parameters after x")
+    for reading in _readings(entries, model):
+        forms = {
+            n: list(reading.levels) if n in model.varying else shapes.get(n, ()) for n in names
+        }
+        layout = Layout.of(forms)
+        inputs = _read_inputs(entries, reading, model, batch, used.shape[1])
+        try:
+            function = _freeze(model, layout, reading, inputs, n_predictors)
+        except Exception as error:
+            errors.append(error)
+            continue
+        inputs, blank = _cleaned(inputs, reading, function, used)
+        return Curve(model, function, layout, reading, inputs, n_predictors, blank)
+    raise explain(errors[0]) from None

@@ -1,0 +1,206 @@
+"""A linear predictor: columns that all members share, and columns of each member's own."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._types import NDArray
+from .arrays import (
+    Each,
+    Members,
+    aligned_zeros,
+    blank_rows,
+    column_names,
+    copy_rows_last,
+    either,
+    members_first,
+    numeric,
+    pad,
+    padded_size,
+    pick,
+    require_rows,
+)
+from .parameters import Layout
+from .pooling import Groups, repeated_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    columns: Layout
+    n_rows: int
+    padded: NDArray  # the shared columns, (rows padded with zeros, shared)
+    own: NDArray | None  # (members, own, rows), in the user's type
+    order: NDArray  # the position in `columns` of each shared column, then of each own one
+    has_intercept: bool = False
+    n_predictors: int = 1  # a set of coefficients for each
+    blank: NDArray | None = None  # (members or 1, rows) where the user's input held NaN
+    terms: Mapping[str, NDArray] | None = None  # a formula's columns by term
+    encode: Callable[[Any], Any] | None = None  # turns a new frame into a formula's columns
+    cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def of(cls, matrix: NDArray, **settings: Any) -> "Design":
+        """From a checked matrix of shared columns."""
+        n_rows, width = matrix.shape
+        padded = pad(matrix, padded_size(n_rows))
+        return cls(Layout.of({"x": (width,)}), n_rows, padded, None, np.arange(width), **settings)
+
+    @property
+    def shared(self) -> NDArray:
+        return self.padded[: self.n_rows]
+
+    @property
+    def width(self) -> int:
+        return len(self.order)
+
+    @property
+    def is_shared(self) -> bool:
+        return self.own is None
+
+    @property
+    def layout(self) -> Layout:
+        if self.n_predictors == 1:
+            return self.columns
+        classes = np.arange(self.n_predictors)
+        names = tuple(f"{name}[{k + 1}]" for k in classes for name in self.columns.names)
+        groups = {n: np.add.outer(classes * self.width, i) for n, i in self.columns.groups.items()}
+        return Layout(names, groups)
+
+    @cached_property
+    def pooled(self) -> "tuple[Groups, Design] | None":
+        """The groups of equal rows and the design of one row from each, where that pays."""
+        groups = repeated_rows(self.shared) if self.is_shared else None
+        return None if groups is None else (groups, self.take_rows(groups.representatives))
+
+    def take(self, members: Members) -> "Design":
+        if self.own is None:
+            return self
+        taken = replace(self, own=pick(self.own, members), blank=pick(self.blank, members))
+        object.__setattr__(taken, "cache", self.cache)  # it holds only what shared columns give
+        return taken
+
+    def take_rows(self, rows: NDArray) -> "Design":
+        return replace(
+            self,
+            n_rows=len(rows),
+            padded=pad(self.shared[rows], padded_size(len(rows))),
+            own=None if self.own is None else self.own[:, :, rows],
+            blank=None if self.blank is None else self.blank[:, rows],
+        )
+
+    def with_inputs(self, X: Any, batch: tuple[int, ...]) -> "Design":
+        """The same columns for new observations."""
+        X = X if self.encode is None else self.encode(X)
+        names = list(self.columns.groups)[self.has_intercept :]
+        if isinstance(X, Mapping) or column_names(X) is not None:
+            keys = {str(key): key for key in column_names(X) or X}
+            if set(names) <= set(keys):
+                X = {name: X[keys[name]] for name in names}
+            elif names != [f"x{j}" for j in range(len(names))]:
+                raise ValueError(f"x: it lacks the columns {sorted(set(names) - set(keys))}")
+        new = read_design(X, self.has_intercept, batch, argument="x")
+        if new.width != self.width:
+            given, wanted = (design.width - self.has_intercept for design in (new, self))
+            raise ValueError(f"x: expected {wanted} columns, as in the fit, got {given}")
+        return replace(new, columns=self.columns, n_predictors=self.n_predictors)
+
+    def matrices(self) -> NDArray:
+        """Every column in the user's order: (members or 1, width, rows)."""
+        if self.own is None:
+            return self.shared.T[None]
+        shared = np.broadcast_to(self.shared.T, (len(self.own), *self.shared.T.shape))
+        return np.concatenate([shared, self.own], axis=1)[:, np.argsort(self.order)]
+
+    def eta(self, coef: NDArray) -> NDArray:
+        """The predictors, (members, predictors, rows)."""
+        coef = coef.reshape(len(coef), self.n_predictors, self.width)[:, :, self.order]
+        split = self.shared.shape[1]
+        flat = coef[:, :, :split].reshape(len(coef) * self.n_predictors, split)
+        eta = (flat @ self.shared.T).reshape(len(coef), self.n_predictors, self.n_rows)
+        return eta if self.own is None else eta + coef[:, :, split:] @ self.own
+
+    def jacobian(self, coef: NDArray) -> NDArray:
+        """d eta / d coef, (members or 1, predictors, coefficients, rows)."""
+        matrices = self.matrices()[:, None]
+        if self.n_predictors == 1:
+            return matrices
+        blocks = np.eye(self.n_predictors)[:, :, None, None] * matrices[:, None]
+        return blocks.reshape(len(blocks), self.n_predictors, -1, self.n_rows)
+
+
+def read_design(
+    X: Any,
+    intercept: bool,
+    batch: tuple[int, ...],
+    used: NDArray | None = None,
+    argument: str = "X",
+) -> Design:
+    """A checked copy of a matrix, a frame or a dict of blocks. `used` rows may hold no NaN."""
+    if isinstance(X, Each) and isinstance(X.value, Mapping):
+        X = {name: Each(block) for name, block in X.value.items()}
+    n_rows = None if used is None else used.shape[1]
+    shapes: dict[str, tuple[int, ...]] = {"intercept": ()} if intercept else {}
+    blocks = []
+    for name, block in X.items() if isinstance(X, Mapping) else [(None, X)]:
+        label = argument if name is None else f"{argument}[{name!r}]"
+        values = _read_block(label, block, batch, n_rows)
+        n_rows = values.shape[1]
+        width = values.shape[2] if values.ndim == 3 else 1
+        names = _names(block, width) if name is None else [str(name)]
+        if len({*shapes, *names}) < len(shapes) + len(names):
+            raise ValueError(f"{label}: column names must differ from each other and 'intercept'")
+        shapes |= dict.fromkeys(names, () if name is None else values.shape[2:])
+        blocks.append((label, isinstance(block, Each), values.reshape(len(values), n_rows, width)))
+    if n_rows is None:
+        raise ValueError(f"{argument}: it has no columns")
+    return _assemble(Layout.of(shapes), blocks, intercept, n_rows, used)
+
+
+def _read_block(label: str, block: Any, batch: tuple[int, ...], n_rows: int | None) -> NDArray:
+    """(members or 1, rows) or (members or 1, rows, columns)."""
+    array = numeric(block.value if isinstance(block, Each) else block, label)
+    require_rows(label, array, n_rows)
+    values = members_first(array, batch, label) if isinstance(block, Each) else array[None]
+    if values.ndim not in (2, 3):
+        raise ValueError(
+            f"{label}: expected (rows, columns), got shape {array.shape}; "
+            "wrap columns that differ between members in gj.each"
+        )
+    return values
+
+
+def _names(block: Any, width: int) -> list[str]:
+    names = None if isinstance(block, Each) else column_names(block)
+    if names is None and getattr(block, "ndim", 0) == 1 and getattr(block, "name", None):
+        names = [block.name]
+    return [f"x{j}" for j in range(width)] if names is None else [str(name) for name in names]
+
+
+def _assemble(
+    columns: Layout,
+    blocks: list[tuple[str, bool, NDArray]],
+    intercept: bool,
+    n_rows: int,
+    used: NDArray | None,
+) -> Design:
+    is_own = np.array(
+        [False] * intercept + [own for _, own, values in blocks for _ in range(values.shape[2])],
+        bool,
+    )
+    padded = aligned_zeros((padded_size(n_rows), int((~is_own).sum())))
+    padded[:n_rows, :intercept] = 1.0
+    filled, owns, blank = int(intercept), [], None
+    for label, own, values in blocks:
+        if (missing := blank_rows(label, values, used)) is not None:
+            values, blank = np.where(missing[:, :, None], 0, values), either(blank, missing)
+        if own:
+            owns.append(copy_rows_last(values.swapaxes(1, 2)))
+        else:
+            padded[:n_rows, filled : filled + values.shape[2]] = values[0]
+            filled += values.shape[2]
+    own_columns = None if not owns else owns[0] if len(owns) == 1 else np.concatenate(owns, axis=1)
+    order = np.argsort(is_own, kind="stable")
+    return Design(columns, n_rows, padded, own_columns, order, bool(intercept), blank=blank)

@@ -1,0 +1,209 @@
+"""The names, limits and starts of a batch's parameters, as one vector for each member."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .._types import NDArray
+from ..families import Distribution
+from .arrays import Each, Members, members_first, numeric, pick, unknown_name
+
+POSITIVE = 1e-300  # as a lower bound: above zero, and never on the bound
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Where each named parameter lies in a vector."""
+
+    names: tuple[str, ...]  # one for each entry
+    groups: Mapping[str, NDArray]  # the positions of each parameter, in its own shape
+
+    @classmethod
+    def of(cls, entries: Mapping[str, Any]) -> "Layout":
+        """From each parameter's shape, or the list of its entries' labels."""
+        names: list[str] = []
+        groups = {}
+        for name, form in entries.items():
+            shape = (len(form),) if isinstance(form, list) else form
+            labels = form if isinstance(form, list) else map(_commas, np.ndindex(shape))
+            first = len(names)
+            names += [f"{name}[{label}]" if shape else name for label in labels]
+            groups[name] = np.arange(first, len(names)).reshape(shape)
+        return cls(tuple(names), groups)
+
+    def after(self, leading: list[str]) -> "Layout":
+        """This layout behind some scalars."""
+        if clash := set(leading) & set(self.groups):
+            raise ValueError(f"family: it has its own parameter {clash.pop()!r}; rename yours")
+        groups = {name: np.array(i) for i, name in enumerate(leading)}
+        groups |= {name: np.asarray(index + len(leading)) for name, index in self.groups.items()}
+        return Layout((*leading, *self.names), groups)
+
+    def find(self, argument: str, name: str) -> NDArray:
+        """The positions of a parameter, or of one entry such as `w[0]`."""
+        if name in self.groups:
+            return self.groups[name]
+        if name in self.names:
+            return np.array(self.names.index(name))
+        raise unknown_name(argument, name, self.groups)
+
+
+def _commas(index: tuple[int, ...]) -> str:
+    return ",".join(map(str, index))
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """The family's shapes, then the predictor's parameters. Arrays are (members or 1, size).
+
+    A fixed parameter has equal bounds.
+    """
+
+    layout: Layout
+    n_hidden: int  # leading entries that are reported in `family_params`, outside `coef`
+    lower: NDArray
+    upper: NDArray
+    start: NDArray  # NaN where none is given
+    period: NDArray  # (size,), 0 where not periodic
+
+    @property
+    def size(self) -> int:
+        return len(self.layout.names)
+
+    @cached_property
+    def is_fixed(self) -> NDArray:
+        return self.lower == self.upper
+
+    @cached_property
+    def is_bounded(self) -> bool:
+        return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
+
+    def take(self, members: Members) -> "Parameters":
+        arrays = {name: pick(getattr(self, name), members) for name in ("lower", "upper", "start")}
+        return replace(self, **arrays)
+
+    def holding(self, held: NDArray, values: NDArray) -> "Parameters":
+        """With the `held` entries fixed at `values`."""
+        lower, upper = np.where(held, values, self.lower), np.where(held, values, self.upper)
+        return replace(self, lower=lower, upper=upper, start=np.where(held, values, self.start))
+
+    def wrap(self, theta: NDArray) -> NDArray:
+        """`theta` with its periodic entries in [0, period)."""
+        theta, circular = theta.copy(), self.period > 0
+        # Twice, because a tiny negative angle first rounds to the period itself.
+        theta[..., circular] = theta[..., circular] % self.period[circular] % self.period[circular]
+        return theta
+
+
+def _items(argument: str, values: Any) -> Iterator[tuple[str, Any]]:
+    is_own = isinstance(values, Each)
+    values = values.value if is_own else values
+    if values is not None and not isinstance(values, Mapping):
+        raise ValueError(f"{argument}: expected a dict by parameter name, got {values!r}")
+    for name, value in (values or {}).items():
+        yield name, Each(value) if is_own else value
+
+
+def start_shapes(batch: tuple[int, ...], *dicts: Any) -> dict[str, tuple[int, ...]]:
+    """The shape that each parameter is given by its start or fixed value."""
+    shapes = {}
+    for argument, values in zip(("start", "fixed"), dicts, strict=True):
+        for name, value in _items(argument, values):
+            shape = _per_member(argument, name, value, batch).shape[1:]
+            shapes[name] = shape or shapes.get(name, ())
+    return shapes
+
+
+def _per_member(argument: str, name: str, value: Any, batch: tuple[int, ...]) -> NDArray:
+    label = f"{argument}[{name!r}]"
+    if isinstance(value, Each):
+        return members_first(numeric(value.value, label), batch, label).astype(float)
+    return numeric(value, label).astype(float)[None]
+
+
+def assign(target: NDArray, index: NDArray, values: NDArray, label: str) -> NDArray:
+    """`target` with (members or 1, ...) `values` at `index`, grown to a row a member if need be."""
+    if values.shape[1:] not in ((), index.shape):
+        raise ValueError(
+            f"{label}: expected shape {index.shape}, got {values.shape[1:]}; "
+            "wrap one value for each member in gj.each"
+        )
+    target = np.repeat(target, len(values), axis=0) if len(values) > len(target) else target
+    target[:, index.ravel()] = values.reshape(len(values), -1)
+    return target
+
+
+def _sides(name: str, bound: Any) -> tuple[Any, Any]:
+    sides = bound.value if isinstance(bound, Each) else bound
+    if not hasattr(sides, "__len__") or len(sides) != 2:
+        raise ValueError(f"bounds[{name!r}]: expected (low, high), with None for open")
+    low, high = (
+        limit if side is None else Each(side) if isinstance(bound, Each) else side
+        for side, limit in zip(sides, (-np.inf, np.inf), strict=True)
+    )
+    return low, high
+
+
+def read_parameters(
+    layout: Layout,
+    family: Distribution,
+    batch: tuple[int, ...],
+    start: Any = None,
+    bounds: tuple[Any, ...] = (),
+    fixed: Any = None,
+    periodic: Any = None,
+) -> Parameters:
+    """Checked parameters. Each of the `bounds` dicts overrides the ones before it."""
+    layout = layout.after([shape.name for shape in family.shapes])
+    size = len(layout.names)
+    arrays = {
+        key: np.full((1, size), value)
+        for key, value in [
+            ("lower", -np.inf),
+            ("upper", np.inf),
+            ("start", np.nan),
+            ("period", 0.0),
+        ]
+    }
+    for i, shape in enumerate(family.shapes):
+        arrays["lower"][0, i], arrays["upper"][0, i] = shape.lower, shape.upper
+
+    def put(keys: str, argument: str, name: str, value: Any) -> None:
+        index, values = layout.find(argument, name), _per_member(argument, name, value, batch)
+        if np.isnan(values).any() and argument != "start":
+            raise ValueError(f"{argument}[{name!r}]: expected a number, got NaN or None")
+        if np.isinf(values).any() and argument != "bounds":
+            raise ValueError(f"{argument}[{name!r}]: expected a finite number")
+        if index.min(initial=size) < len(family.shapes):
+            values = family.working_shape(values)
+        for key in keys.split():
+            arrays[key] = assign(arrays[key], index, values, f"{argument}[{name!r}]")
+
+    for name, bound in (item for limits in bounds for item in _items("bounds", limits)):
+        low, high = _sides(name, bound)
+        if name in layout.names[: len(family.shapes)] and family.has_working_shapes:
+            raise ValueError(f"bounds[{name!r}]: it can be fixed or started, but not bounded")
+        put("lower", "bounds", name, low)
+        put("upper", "bounds", name, high)
+    for name, value in _items("periodic", periodic):
+        put("period", "periodic", name, value)
+        if not (arrays["period"][0, layout.find("periodic", name)] > 0).all():
+            raise ValueError(f"periodic[{name!r}]: the period must be positive")
+    for name, value in _items("start", start):
+        put("start", "start", name, value)
+    for name, value in _items("fixed", fixed):
+        put("lower upper start", "fixed", name, value)
+
+    lower, upper = np.broadcast_arrays(arrays["lower"], arrays["upper"])
+    outside = (arrays["start"] < lower) | (arrays["start"] > upper)
+    for wrong, message in [
+        (lower > upper, "bounds[{!r}]: low is above high"),
+        (outside, "start[{!r}]: it lies outside the parameter's bounds"),
+    ]:
+        if wrong.any():
+            raise ValueError(message.format(layout.names[np.argwhere(wrong)[0, 1]]))
+    n_hidden = 0 if family.is_categorical else len(family.shapes)
+    return Parameters(layout, n_hidden, lower, upper, arrays["start"], arrays["period"][0])

@@ -1,0 +1,149 @@
+"""One plain description of a batch of fits."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._types import NDArray
+from ..families import Distribution, Sample
+from ..links import Link
+from .arrays import Members, pick
+from .curve import Curve
+from .design import Design
+from .observations import Observations
+from .parameters import Parameters
+from .penalty import Penalty
+
+_WORTH_POOLING = 20_000  # observations in a linear batch
+
+
+class Rows(NamedTuple):
+    """Observations as the likelihood sees them: float64, (members or 1, rows)."""
+
+    y: Any
+    weight: Any  # 0 where absent
+    offset: Any = None
+    exposure: Any = None
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A refit (a bootstrap, a profile, a shuffle) is this with other observations or bounds."""
+
+    predictor: Design | Curve
+    family: Distribution
+    link: Link
+    observations: Observations
+    parameters: Parameters
+    penalty: Penalty | None = None
+    firth: bool = False
+    hint: NDArray | None = None  # (members or 1, size): a start to try first, such as an estimate
+    search: bool | None = None
+    max_steps: int = 500
+    optimizer: Any = None
+
+    @property
+    def n_members(self) -> int:
+        return len(self.observations.y)
+
+    @property
+    def n_rows(self) -> int:
+        return self.predictor.n_rows
+
+    @property
+    def n_shapes(self) -> int:
+        return len(self.family.shapes)
+
+    def take(self, members: Members) -> "Problem":
+        """Those members, which may repeat."""
+        return replace(
+            self,
+            predictor=self.predictor.take(members),
+            observations=self.observations.take(members),
+            parameters=self.parameters.take(members),
+            penalty=None if self.penalty is None else self.penalty.take(members),
+            hint=pick(self.hint, members),
+        )
+
+    def take_rows(self, rows: NDArray) -> "Problem":
+        observations = self.observations.take_rows(rows)
+        return replace(self, predictor=self.predictor.take_rows(rows), observations=observations)
+
+    @cached_property
+    def sample(self) -> Sample:
+        return self.observations.sample(self.family)
+
+    @cached_property
+    def rows(self) -> Rows:
+        observations, sample = self.observations, self.sample
+        rows = Rows(sample.y, sample.weight * sample.count)
+        if observations.offset is not None:
+            rows = rows._replace(offset=observations.filled(observations.offset, 0.0))
+        if observations.exposure is None:
+            return rows
+        exposure = observations.filled(observations.exposure, 1.0)
+        if (power := self.family.exposure_power) is None:
+            return rows._replace(exposure=exposure)
+        return rows._replace(y=rows.y / exposure, weight=rows.weight * exposure**power)
+
+    @cached_property
+    def total_weight(self) -> NDArray:
+        """The n of a penalty: weights times frequencies times trials, summed for each member."""
+        return np.broadcast_to((self.sample.weight * self.sample.count).sum(-1), self.n_members)
+
+    @cached_property
+    def mean_response(self) -> NDArray:
+        """For each unit of exposure."""
+        y, weight, _, exposure = self.rows
+        return np.vecdot(y, weight) / (weight if exposure is None else weight * exposure).sum(-1)
+
+    @cached_property
+    def is_silent(self) -> NDArray:
+        """Members whose responses all lie on one edge of the domain: no spikes, say."""
+        if not self.family.reaches_edge or self.family.is_categorical:
+            return np.zeros(self.n_members, bool)
+        low, high = self.family.mean_range
+        return (self.mean_response <= low) | (self.mean_response >= high * (1 - 1e-14))
+
+    @property
+    def has_unit_dispersion(self) -> bool:
+        return self.family.has_expected_information and not self.family.estimates_dispersion
+
+    @cached_property
+    def dispersion_guess(self) -> NDArray:
+        """The dispersion about a constant mean, roughly: the unit in which losses are large."""
+        if not self.family.estimates_dispersion:
+            return np.ones(self.n_members)
+        y, weight = self.rows[:2]
+        power = 2 - (self.family.exposure_power or 0)  # of the mean in the variance
+        variance = np.vecdot((y - self.mean_response[:, None]) ** 2, weight) / (weight > 0).sum(-1)
+        return np.nan_to_num(variance / np.abs(self.mean_response) ** power)
+
+    @property
+    def is_worth_pooling(self) -> bool:
+        return isinstance(self.predictor, Curve) or self.n_members * self.n_rows >= _WORTH_POOLING
+
+    @property
+    def can_pool(self) -> bool:
+        has_exposure = self.observations.exposure is not None
+        return (
+            self.family.pools_rows
+            and self.observations.offset is None
+            and not (has_exposure and self.family.exposure_power is None)
+            and self.predictor.pooled is not None
+        )
+
+    def pooled(self) -> "Problem":
+        """A problem with the same estimates and information, and equal rows as their mean."""
+        assert self.predictor.pooled is not None
+        groups, predictor = self.predictor.pooled
+        weight = groups.total(self.rows.weight)
+        y = groups.total(self.rows.y * self.rows.weight) / np.where(weight > 0, weight, 1.0)
+        penalty = self.penalty
+        if penalty is not None:  # exposure has joined the weights, but is no part of n
+            share = (self.total_weight / np.maximum(weight.sum(-1), 1e-300))[:, None]
+            penalty = replace(penalty, l1=penalty.l1 * share, l2=penalty.l2 * share)
+        observations = Observations(y, weights=weight)
+        return replace(self, predictor=predictor, observations=observations, penalty=penalty)

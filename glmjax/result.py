@@ -1,0 +1,317 @@
+"""The result of a batch of fits."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import jax
+import numpy as np
+
+from . import measures
+from ._types import NDArray
+from .engine import STATUS_NAMES, Schedule, Solution, Status
+from .engine.solver import take
+from .families.exponential import special
+from .inference.covariance import covariance
+from .problem.arrays import choose
+from .problem.observations import Observations, read_per_row
+from .problem.parameters import Layout
+from .problem.problem import Problem
+
+
+class ByName(dict[str, NDArray]):
+    """Values by parameter. One entry of an array parameter, such as `"w[0]"`, is a key too."""
+
+    def __init__(self, layout: Layout, values: NDArray, n_hidden: int = 0) -> None:
+        """`values` has the layout's entries on its last axis."""
+        values = read_only(values)
+        groups = list(layout.groups.items())[n_hidden:]
+        super().__init__({name: read_only(values[..., index])[()] for name, index in groups})
+        self._layout, self._values = layout, values
+
+    def __missing__(self, name: str) -> NDArray:
+        if name not in self._layout.names:
+            raise KeyError(f"{name!r} is not among {list(self)}")
+        return self._values[..., self._layout.names.index(name)][()]
+
+
+def read_only(array: Any) -> NDArray:
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """Estimates, statuses and statistics for one response or a batch of them.
+
+    Arrays are NumPy float64, with the batch's shape leading. Statistics are worked out when they
+    are first asked for.
+
+    Attributes:
+        batch: The shape of the batch; `()` for one fit.
+        labels: The members' names, where `y` had column names.
+    """
+
+    problem: Problem
+    solution: Solution
+    batch: tuple[int, ...]
+    labels: tuple[Any, ...] | None = None
+    cov_kind: Any = "expected"
+    schedule: Schedule = Schedule()
+
+    def shaped(self, values: NDArray) -> NDArray:
+        """Values with the members first, in the shape of the batch."""
+        return read_only(values.reshape((*self.batch, *values.shape[1:])))[()]
+
+    def by_name(self, values: NDArray) -> ByName:
+        """Values with the members first and all parameters last, as a dict."""
+        parameters = self.problem.parameters
+        return ByName(parameters.layout, self.shaped(values), parameters.n_hidden)
+
+    def by_row(self, values: NDArray) -> NDArray:
+        """(members, rows, ...) as (rows, *batch, ...)."""
+        return values.swapaxes(0, 1).reshape(values.shape[1], *self.batch, *values.shape[2:])
+
+    @property
+    def _shown(self) -> slice:
+        return slice(self.problem.parameters.n_hidden, None)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The name of each entry of `coef`."""
+        return self.problem.parameters.layout.names[self._shown]
+
+    @cached_property
+    def estimates(self) -> NDArray:
+        """(members, size), the family's shapes included."""
+        return read_only(np.where(self.solution.dropped, np.nan, self.solution.theta))
+
+    @cached_property
+    def has_se(self) -> NDArray:
+        """(members, size): which estimates have a standard error."""
+        solution, penalty = self.solution, self.problem.penalty
+        lacks = solution.undetermined | solution.at_bound | self.problem.parameters.is_fixed
+        lacks |= (solution.status >= Status.MAX_STEPS)[:, None]
+        if penalty is not None:  # a lasso has chosen the model, which no formula allows for
+            lacks |= penalty.l1.any(1, keepdims=True)
+        return read_only(~lacks)
+
+    @cached_property
+    def full_cov(self) -> NDArray:
+        """(members, size, size), the family's shapes included, as if no bound held."""
+        with np.errstate(all="ignore"):
+            return read_only(covariance(self))
+
+    @cached_property
+    def _stderr(self) -> NDArray:
+        variance = np.diagonal(self.full_cov, axis1=1, axis2=2)
+        return np.sqrt(np.where(self.has_se & (variance >= 0), variance, np.nan))
+
+    @property
+    def coef(self) -> NDArray:
+        """The estimates, `(*batch, p)`."""
+        return self.shaped(self.estimates[:, self._shown])
+
+    @property
+    def stderr(self) -> NDArray:
+        """Their standard errors; NaN for a parameter that is fixed, on a bound or undetermined."""
+        return self.shaped(self._stderr[:, self._shown])
+
+    @cached_property
+    def cov(self) -> NDArray:
+        """Their covariance, `(*batch, p, p)`."""
+        cov = np.where(self.has_se[:, :, None] & self.has_se[:, None, :], self.full_cov, np.nan)
+        return self.shaped(cov[:, self._shown, self._shown])
+
+    @property
+    def params(self) -> Mapping[str, NDArray]:
+        """The estimates by name."""
+        return self.by_name(self.estimates)
+
+    @property
+    def se(self) -> Mapping[str, NDArray]:
+        """The standard errors by name."""
+        return self.by_name(self._stderr)
+
+    @property
+    def wald_df(self) -> NDArray:
+        """(members,): the degrees of freedom of Wald tests; infinite where they use the normal."""
+        if self.problem.family.estimates_dispersion:
+            return np.where(self.df_resid > 0, self.df_resid, np.nan).reshape(-1)
+        return np.full(self.problem.n_members, np.inf)
+
+    @property
+    def pvalues(self) -> Mapping[str, NDArray]:
+        """Wald tests against zero by name: t where the dispersion is estimated, else normal."""
+        with np.errstate(all="ignore"):
+            ratio = np.abs(self.estimates / self._stderr)
+        return self.by_name(2 * special().stdtr(self.wald_df[:, None], -ratio))
+
+    @property
+    def family_params(self) -> dict[str, NDArray]:
+        """The family's estimated shapes, such as `theta` or `precision`."""
+        shapes = self.solution.theta[:, : self.problem.n_shapes]
+        return {
+            name: self.shaped(v) for name, v in self.problem.family.report_shapes(shapes).items()
+        }
+
+    @cached_property
+    def status(self) -> NDArray:
+        """`"converged"`, `"boundary"`, `"diverged"`, `"unidentified"`, `"max_steps"`, `"failed"`
+        or `"no_data"`."""
+        return self.shaped(STATUS_NAMES[self.solution.status])
+
+    @property
+    def converged(self) -> NDArray:
+        """Whether the status is `"converged"` or `"boundary"`."""
+        return self.shaped(self.solution.status <= Status.BOUNDARY)
+
+    @property
+    def steps(self) -> NDArray:
+        """The steps taken from the start that won."""
+        return self.shaped(self.solution.steps)
+
+    @property
+    def at_bound(self) -> Mapping[str, NDArray]:
+        """Which parameters rest on a bound, the family's shapes included."""
+        return ByName(self.problem.parameters.layout, self.shaped(self.solution.at_bound))
+
+    @property
+    def runaway(self) -> Mapping[str, NDArray]:
+        """Which parameters have no finite estimate, the family's shapes included."""
+        return ByName(self.problem.parameters.layout, self.shaped(self.solution.runaway))
+
+    @cached_property
+    def totals(self) -> measures.Totals:
+        return measures.over_members(measures.totals, self.problem, self.solution)
+
+    @cached_property
+    def null_totals(self) -> measures.Totals:
+        return measures.over_members(measures.null_totals, self.problem, self.solution)
+
+    @property
+    def nobs(self) -> NDArray:
+        """The observations used, counting each `freq` times."""
+        return self.shaped(self.totals.nobs)
+
+    @property
+    def deviance(self) -> NDArray:
+        """Against the saturated model; -2 `loglik` in the families that have none."""
+        return self.shaped(self.totals.deviance)
+
+    @property
+    def null_deviance(self) -> NDArray:
+        """The deviance of a constant with the same offset, exposure and weights."""
+        return self.shaped(self.null_totals.deviance)
+
+    @cached_property
+    def parameter_costs(self) -> NDArray:
+        """(members, size): the degrees of freedom that each parameter takes."""
+        return read_only(measures.degrees_of_freedom(self.problem, self.solution))
+
+    @property
+    def df_resid(self) -> NDArray:
+        """`nobs` less the coefficients estimated, or their effective number under a penalty."""
+        return self.shaped(
+            np.maximum(self.totals.nobs - self.parameter_costs[:, self._shown].sum(1), 0)
+        )
+
+    @property
+    def overdispersion(self) -> NDArray:
+        """Pearson's estimate of the dispersion, whether or not the family fixes it."""
+        df = self.df_resid.reshape(-1)
+        return self.shaped(self.totals.pearson / np.where(df > 0, df, np.nan))
+
+    @property
+    def dispersion(self) -> NDArray:
+        """Pearson's estimate; 1 where the family fixes it."""
+        if self.problem.family.estimates_dispersion:
+            return self.overdispersion
+        return self.shaped(np.ones(self.problem.n_members))
+
+    @cached_property
+    def loglik(self) -> NDArray:
+        """The log-likelihood, as R defines it; NaN in the quasi families."""
+        return self.shaped(measures.over_members(measures.loglik, self.problem, self.totals))
+
+    @property
+    def _n_estimated(self) -> NDArray:
+        return self.shaped(self.parameter_costs.sum(1) + self.problem.family.estimates_dispersion)
+
+    @property
+    def aic(self) -> NDArray:
+        """Akaike's criterion, counting any dispersion and shapes."""
+        return 2 * self._n_estimated - 2 * self.loglik
+
+    @property
+    def bic(self) -> NDArray:
+        """Schwarz's criterion."""
+        return np.log(np.maximum(self.nobs, 1)) * self._n_estimated - 2 * self.loglik
+
+    def at(self, x: Any, offset: Any = None, exposure: Any = None) -> Problem:
+        """The problem with the predictor, offset and exposure of new inputs, and no responses."""
+        if x is None:
+            if offset is not None or exposure is not None:
+                raise ValueError("x: offset= and exposure= belong to new inputs; pass x too")
+            return self.problem
+        with jax.enable_x64(True):
+            predictor = self.problem.predictor.with_inputs(x, self.batch)
+        shape = (predictor.n_rows, *self.batch)
+        observations = Observations(
+            np.broadcast_to(np.nan, (self.problem.n_members, predictor.n_rows)),
+            offset=read_per_row("offset", offset, shape),
+            exposure=read_per_row("exposure", exposure, shape),
+        )
+        return replace(self.problem, predictor=predictor, observations=observations)
+
+    def predict(self, x: Any = None, *, offset: Any = None, exposure: Any = None) -> NDArray:
+        """The fitted mean, `(n, *batch)`, or class probabilities on a further last axis.
+
+        Without `x` it includes the fit's offset and exposure; a new `x` takes its own.
+        """
+
+        def mean(problem: Problem, solution: Solution) -> NDArray:
+            eta = measures.eta_of(self.problem, solution, problem.predictor)
+            observations = problem.observations
+            return measures.predicted(
+                problem, solution.theta, eta, observations.offset, observations.exposure
+            )
+
+        return self.by_row(measures.over_members(mean, self.at(x, offset, exposure), self.solution))
+
+    def residuals(self, kind: str = "deviance") -> NDArray:
+        """`"deviance"`, `"pearson"` or `"response"` residuals, `(n, *batch)`; NaN where absent."""
+
+        def deviance(problem: Problem, values: measures.RowValues) -> NDArray:
+            size = np.sqrt(problem.sample.weight * np.maximum(values.deviance, 0))
+            return size * np.sign(problem.sample.y - values.mean)
+
+        kinds = {
+            "deviance": deviance,
+            "pearson": measures.pearson_residuals,
+            "response": lambda problem, values: problem.sample.y - values.mean,
+        }
+        residual = choose("kind", kind, kinds)
+
+        def work(problem: Problem, solution: Solution) -> NDArray:
+            values = residual(problem, measures.row_values(problem, solution))
+            return np.where(problem.observations.used, values, np.nan)
+
+        return self.by_row(measures.over_members(work, self.problem, self.solution))
+
+    def __getitem__(self, index: Any) -> "Fit":
+        """Some members of the batch, by position as in NumPy, or one by a label that is text."""
+        if isinstance(index, str):
+            index = choose("index", index, {str(k): i for i, k in enumerate(self.labels or ())})
+        chosen = np.arange(self.problem.n_members).reshape(self.batch)[index]
+        members = np.ravel(chosen)
+        labels = None if self.labels is None else tuple(self.labels[m] for m in members)
+        return replace(
+            self,
+            problem=self.problem.take(members),
+            solution=take(self.solution, members),
+            batch=np.shape(chosen),
+            labels=labels,
+        )

@@ -1,12 +1,14 @@
 """Batched generalised linear and nonlinear models in JAX, with R's statistics."""
 
-from . import models
+from . import basis, models, spikes
 from .api import FitWarning, fit, glm
 from .families import Family
+from .inference.public import *  # noqa: F403
 from .links import Link
 from .models.model import Model, vary
 from .penalties import ElasticNet, Lasso, Quadratic, Ridge
 from .problem.arrays import each
+from .report.public import *  # noqa: F403
 from .result import Fit
 
 __all__ = [
@@ -19,9 +21,11 @@ __all__ = [
     "Model",
     "Quadratic",
     "Ridge",
+    "basis",
     "each",
     "fit",
     "glm",
     "models",
+    "spikes",
     "vary",
 ]

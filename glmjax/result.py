@@ -18,6 +18,7 @@ from .problem.arrays import choose
 from .problem.observations import Observations, read_per_row
 from .problem.parameters import Layout
 from .problem.problem import Problem
+from .report.methods import Reports
 
 
 class ByName(dict[str, NDArray]):
@@ -43,7 +44,7 @@ def read_only(array: Any) -> NDArray:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit:
+class Fit(Reports):
     """Estimates, statuses and statistics for one response or a batch of them.
 
     Arrays are NumPy float64, with the batch's shape leading. Statistics are worked out when they

@@ -1,4 +1,4 @@
-"""Fits of a nonlinear predictor: follow the start or search, then say what kind of optimum it is."""
+"""Fits of a nonlinear predictor: follow the start or search, then classify the optimum."""
 
 from collections.abc import Mapping
 
@@ -182,7 +182,7 @@ def _escapes(solver: Solver, members: NDArray, run: Run, suspects: NDArray) -> N
 
 
 def _in_standard_form(problem: Problem, solution: Solution) -> Solution:
-    """Angles wrapped, and exchangeable groups in descending order where nothing tells them apart."""
+    """Angles wrapped, and exchangeable groups that have equal bounds in descending order."""
     parameters, groups = problem.parameters, _curve(problem).model.exchangeable
     solution = solution._replace(theta=parameters.wrap(solution.theta))
     if not groups or _curve(problem).model.varying:

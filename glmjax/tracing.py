@@ -4,6 +4,8 @@ Compiled programs are cached by those operations and the values that they captur
 function is never served a stale program and an unchanged one never compiles twice.
 """
 
+import hashlib
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -23,13 +25,24 @@ class Operation(NamedTuple):
     settings: tuple[Any, ...]
 
 
+class Snapshot(NamedTuple):
+    """What turns a later trace of a function back into an earlier one."""
+
+    digest: str
+    constants: list[Any]
+
+
 class Traced:
     """A function of arrays with fixed shapes and one result, equal to any that does the same."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         # JAX caches traces by the function's identity, so it gets a new function every time.
         closed = jax.make_jaxpr(lambda *values: function(*values))(*arguments)
-        self._closed = ClosedJaxpr(closed.jaxpr, [np.array(value) for value in closed.consts])
+        self._source = (function, arguments)
+        self._hold(ClosedJaxpr(closed.jaxpr, [np.array(value) for value in closed.consts]))
+
+    def _hold(self, closed: Any) -> None:
+        self._closed = closed
         listing = _Listing(self._closed)
         self.operations = tuple(listing.operations)
         self.shapes = tuple(listing.shapes)
@@ -46,6 +59,62 @@ class Traced:
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Traced) and self._key == other._key
+
+    @property
+    def digest(self) -> str:
+        """Equal for equal functions, in any process."""
+        text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(self._key))
+        return hashlib.sha256(text.encode()).hexdigest()
+
+    def snapshot(self) -> Snapshot:
+        constants: list[Any] = []
+
+        def keep(value: Any) -> Any:
+            constants.append(value)
+            return value
+
+        _map_constants(self._closed, keep)
+        return Snapshot(self.digest, constants)
+
+    def restored(self, snapshot: Snapshot) -> "Traced":
+        """This function with the values that it captured when the snapshot was taken."""
+        if self.digest == snapshot.digest:
+            return self
+        earlier, constants = object.__new__(Traced), iter(snapshot.constants)
+        earlier._source = self._source
+        earlier._hold(_map_constants(self._closed, lambda value: next(constants, value)))
+        if earlier.digest != snapshot.digest:
+            raise ValueError(
+                "executor: a function does other operations on the worker than it did in the "
+                "fit. Fit again if you have edited it or what it calls, and give the workers "
+                "the same code and the same version of JAX"
+            )
+        return earlier
+
+    def __reduce__(self) -> Any:
+        # JAX cannot pickle a trace, so the reader makes its own.
+        return _trace_again, (*self._source, self.snapshot())
+
+
+def _trace_again(function: Any, arguments: Any, snapshot: Snapshot) -> Traced:
+    with jax.enable_x64(True):
+        return Traced(function, *arguments).restored(snapshot)
+
+
+def _map_constants(closed: Any, change: Callable[[Any], Any]) -> Any:
+    """A jaxpr with `change` applied to each value that it or a nested `jit` call captured."""
+
+    def changed(atoms: Any) -> list[Any]:
+        return [Literal(change(a.val), a.aval) if isinstance(a, Literal) else a for a in atoms]
+
+    consts, equations = [change(value) for value in closed.consts], []
+    for equation in closed.jaxpr.eqns:
+        params = equation.params
+        if equation.primitive.name == "jit":
+            params = params | {"jaxpr": _map_constants(params["jaxpr"], change)}
+        equations.append(equation.replace(invars=changed(equation.invars), params=params))
+    jaxpr = closed.jaxpr.replace(eqns=equations, outvars=changed(closed.jaxpr.outvars))
+    return ClosedJaxpr(jaxpr, consts)
 
 
 class Elementwise(NamedTuple):

@@ -2,14 +2,21 @@
 
 import os
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
+
+from . import remote
+from .checkpoint import Checkpoint, read_folder
+from .devices import read_devices, shard_tasks
+from .progress import Progress, read_progress
 
 Result = TypeVar("Result")
 
@@ -17,52 +24,179 @@ N_THREADS = (
     len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 )
 _THREADS = ThreadPoolExecutor(N_THREADS, "glmjax")
-_local = threading.local()
+_CHECKPOINT_WIDTH = 16  # stands for the number of workers, which may differ when a job resumes
 
 
-def split(count: int, most: int, least: int = 1) -> list[slice]:
-    """Equal slices of at most `most` items: enough for every core, if each gets `least`."""
+class _Current(threading.local):
+    """The job that this thread is running."""
+
+    is_busy = False
+    devices: tuple[Any, ...] | None = None
+    stop: threading.Event | None = None
+
+
+_current = _Current()
+
+
+def split(count: int, most: int, least: int = 1, width: int = N_THREADS) -> list[slice]:
+    """Equal slices of at most `most` items: enough for `width` workers, if each gets `least`."""
+    width = 1 if _current.is_busy else width
     n_slices = -(-count // most)
-    n_slices = max(n_slices, min(-(-n_slices // N_THREADS) * N_THREADS, count // least))
+    n_slices = max(n_slices, min(-(-n_slices // width) * width, count // least))
     ends = [count * i // n_slices for i in range(n_slices + 1)]
     return [slice(first, last) for first, last in zip(ends, ends[1:], strict=False)]
 
 
-def run_here(work: Callable[[Any, Any], Result], shared: Any, job: Any) -> Result:
+def run_here(
+    work: Callable[[Any, Any], Result],
+    shared: Any,
+    job: Any,
+    devices: tuple[Any, ...] | None = None,
+    stop: threading.Event | None = None,
+) -> Result:
     """JAX's and NumPy's settings belong to a thread, so each job sets its own."""
-    was_busy, _local.is_busy = getattr(_local, "is_busy", False), True
+    outer = _current.is_busy, _current.devices, _current.stop
+    _current.is_busy, _current.devices, _current.stop = True, devices or outer[1], stop or outer[2]
     try:
-        with jax.enable_x64(True), np.errstate(all="ignore"):
+        _leave_if_stopped()
+        placed = jax.default_device(devices[0]) if devices else nullcontext()
+        with jax.enable_x64(True), np.errstate(all="ignore"), placed:
             return work(shared, job)
     finally:
-        _local.is_busy = was_busy
+        _current.is_busy, _current.devices, _current.stop = outer
+
+
+def launch(loop: Any, settings: Any, data: Any, tasks: Any, n_tasks: Any) -> Any:
+    """Call a compiled loop over a table of tasks, on the devices of this thread's job."""
+    _leave_if_stopped()
+    if _current.devices is None or len(_current.devices) == 1:
+        return loop(settings, data, tasks, n_tasks)
+    return shard_tasks(loop, _current.devices, settings, data, tasks, n_tasks)
+
+
+def _leave_if_stopped() -> None:
+    """Ctrl-C reaches only the main thread, so the others look for it between steps."""
+    if _current.stop is not None and _current.stop.is_set():
+        raise CancelledError
 
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
+    """The user's keywords of the same names, checked."""
+
     progress: bool | None = None
     devices: Any = None
     executor: Any = None
     checkpoint: Any = None
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "progress", read_progress(self.progress))
+        object.__setattr__(self, "devices", read_devices(self.devices))
+        object.__setattr__(self, "checkpoint", read_folder(self.checkpoint))
+        remote.check_executor(self.executor)
+        if self.devices is not None and remote.leaves_process(self.executor):
+            raise ValueError(
+                "devices: they belong to this process, and the executor's workers use their own; "
+                "pass devices= or executor=, not both"
+            )
+
+    def next_call(
+        self,
+        progress: bool | None = None,
+        devices: Any = None,
+        executor: Any = None,
+        checkpoint: Any = None,
+    ) -> "Schedule":
+        """For later work on a fit, which inherits only `progress` and `devices`.
+
+        The fit's executor may have closed since, and its folder holds another job.
+        """
+        if devices is None and executor is None:
+            devices = self.devices
+        progress = self.progress if progress is None else progress
+        return Schedule(progress, devices, executor, checkpoint)
+
+    @property
+    def n_workers(self) -> int:
+        return N_THREADS if self.executor is None else remote.n_workers(self.executor) or N_THREADS
+
+    def split(self, count: int, most: int, least: int = 1) -> list[slice]:
+        """`split` for these workers. With a checkpoint the slices are the same on any machine."""
+        width = self.n_workers if self.checkpoint is None else _CHECKPOINT_WIDTH
+        return split(count, most, least, width)
+
     def map(
-        self, work: Callable[[Any, Any], Result], shared: Any, jobs: Sequence[Any]
+        self,
+        work: Callable[[Any, Any], Result],
+        shared: Any,
+        jobs: Sequence[Any],
+        name: str = "fit",
     ) -> Iterator[Result]:
-        """`work(shared, job)` for each job, in order. Jobs within a job run on its thread."""
-        if len(jobs) == 1 or getattr(_local, "is_busy", False):
-            yield from (run_here(work, shared, job) for job in jobs)
-            return
-        pending: deque[Future[Result]] = deque()
-        try:
-            for job in jobs:
-                pending.append(_THREADS.submit(run_here, work, shared, job))
-                if len(pending) > 2 * N_THREADS:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            for future in pending:
-                future.cancel()
+        """`work(shared, job)` for each job, in order. Jobs within a job run on its thread.
+
+        `name` labels the bar and the checkpoint's files. A folder holds one job of each name.
+        """
+        is_plain = self.executor is None and self.checkpoint is None and not self.progress
+        if _current.is_busy or (len(jobs) == 1 and is_plain):
+            return (run_here(work, shared, job, self.devices) for job in jobs)
+        saved = None
+        if self.checkpoint is not None:
+            saved = Checkpoint(self.checkpoint, name, (work, shared, list(jobs)))
+        return self._run(work, shared, jobs, saved, Progress(self.progress, name, len(jobs)))
+
+    def _workers(self, work: Any, shared: Any) -> remote.Workers:
+        if remote.leaves_process(self.executor):
+            return remote.workers(self.executor, partial(run_here, work, shared), self.n_workers)
+        stop = threading.Event()
+        run = partial(run_here, work, shared, devices=self.devices, stop=stop)
+        pool = _THREADS if self.executor is None else self.executor
+        return remote.Workers(partial(pool.submit, run), 2 * self.n_workers + 1, stop.set)
+
+    def _run(
+        self, work: Any, shared: Any, jobs: Sequence[Any], saved: Checkpoint | None, bar: Progress
+    ) -> Iterator[Any]:
+        """Results are saved as they finish, and handed on in order."""
+        running: dict[int, Any] = {}
+        results: dict[int, Any] = {}
+        finished: SimpleQueue[int] = SimpleQueue()
+
+        def start(index: int, **how: bool) -> None:
+            running[index] = workers.submit(jobs[index], **how)
+            running[index].add_done_callback(lambda _: finished.put(index))
+
+        def load_or_start(index: int) -> None:
+            if saved is not None and (result := saved.load(index)) is not None:
+                results[index] = result
+                bar.advance(1)
+            else:
+                start(index)
+
+        def collect() -> None:
+            try:
+                index = finished.get(timeout=0.2)
+            except Empty:
+                return bar.advance(0)
+            try:
+                results[index] = running.pop(index).result()
+            except remote.MissingData:
+                return start(index, with_data=True)
+            if saved is not None:
+                saved.save(index, results[index])
+            bar.advance(1)
+
+        with closing(bar), closing(self._workers(work, shared)) as workers:
+            try:
+                for index in range(min(workers.window, len(jobs))):
+                    load_or_start(index)
+                for index in range(len(jobs)):
+                    while index not in results:
+                        collect()
+                    if index + workers.window < len(jobs):
+                        load_or_start(index + workers.window)
+                    yield results.pop(index)
+            finally:
+                for future in running.values():
+                    future.cancel()
 
 
 LOCAL = Schedule(progress=False)

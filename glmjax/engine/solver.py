@@ -13,6 +13,7 @@ from ..problem.problem import Problem
 from .blocked import Blocked, Shared
 from .loop import Exit, Run, Settings, Task, minimise, unpack, width
 from .objectives import Data, Dense, Firth, Objective, Unrolled
+from .schedule import launch
 from .terms import Noise
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
@@ -182,7 +183,8 @@ class Solver:
         results = np.empty((count, width(Run, size)))
         for first in range(0, count, room):
             n_tasks = min(room, count - first)
-            done = minimise(self._settings, data, table[first : first + room], np.array(n_tasks))
+            tasks = table[first : first + room]
+            done = launch(minimise, self._settings, data, tasks, np.array(n_tasks))
             results[first : first + n_tasks] = np.asarray(done)[:n_tasks]
         run = unpack(Run, results, size)
         run.loss[run.exit == Exit.INVALID] = np.inf

@@ -1,0 +1,98 @@
+"""A digest of some work that is the same in every process. A pickle's bytes are not."""
+
+import dataclasses
+import dis
+import hashlib
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from ..models.model import Model
+from ..tracing import Traced
+
+_PLAIN = (type(None), bool, int, float, complex, str, bytes, slice, range, np.generic, np.dtype)
+_FOR_THE_CALLER = {"encode", "schedule"}  # fields that have no bearing on a chunk's result
+
+
+def is_record(value: Any) -> bool:
+    """Whether this is one of the library's own dataclasses."""
+    return dataclasses.is_dataclass(type(value)) and type(value).__module__.startswith("glmjax.")
+
+
+def contents(record: Any) -> dict[str, Any]:
+    """What a record was built from, without what it has cached since."""
+    fields = dataclasses.fields(record)
+    names = [field.name for field in fields if field.init and field.name not in _FOR_THE_CALLER]
+    return {name: getattr(record, name) for name in names}
+
+
+def fingerprint(value: Any) -> str:
+    digest = hashlib.sha256()
+    _feed(digest, value, ())
+    return digest.hexdigest()
+
+
+def _feed(digest: Any, value: Any, parents: tuple[int, ...]) -> None:
+    digest.update(f"<{type(value).__name__}".encode())
+    if isinstance(value, _PLAIN):
+        digest.update(repr(value).encode())
+    elif isinstance(value, np.ndarray) and not value.dtype.hasobject:
+        digest.update(f"{value.dtype.str}{value.shape}".encode())
+        flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+        for piece in np.nditer(value, flags, order="C", buffersize=2**18):
+            digest.update(np.ascontiguousarray(piece).view(np.uint8))
+    elif id(value) not in parents:
+        for part in _parts(value):
+            _feed(digest, part, (*parents, id(value)))
+    digest.update(b">")
+
+
+def _parts(value: Any) -> Any:
+    if isinstance(value, Traced):
+        return [value.digest]
+    if isinstance(value, Model):  # its trace says what the function does, however it is written
+        return (contents(value) | {"function": None}).items()
+    if is_record(value):
+        return contents(value).items()
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, tuple | list):
+        return value
+    if isinstance(value, set | frozenset):
+        return sorted(map(fingerprint, value))
+    if isinstance(value, types.CodeType):
+        return value.co_code, value.co_consts, value.co_names
+    if isinstance(value, types.FunctionType):
+        return _function_parts(value)
+    if isinstance(value, type | types.ModuleType):
+        return [value.__name__]
+    if isinstance(value, jax.Array):
+        is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+        return [np.asarray(jax.random.key_data(value) if is_key else value)]
+    if hasattr(value, "__wrapped__"):
+        return [value.__wrapped__]
+    try:
+        return value.__reduce_ex__(4)[:3]
+    except TypeError:  # a lock or an open file, which is no input
+        return ()
+
+
+def _function_parts(function: types.FunctionType) -> Iterator[Any]:
+    """A function that is not traced, such as a start rule, with the values that it captures."""
+    yield function.__name__
+    yield [cell.cell_contents for cell in function.__closure__ or ()]
+    yield function.__defaults__, function.__kwdefaults__
+    package = (function.__module__ or "").partition(".")[0]
+    if package not in ("glmjax", "jax", "numpy", "optax", "scipy"):
+        yield function.__code__
+        yield [function.__globals__.get(name) for name in _global_names(function.__code__)]
+
+
+def _global_names(code: types.CodeType) -> Iterator[str]:
+    yield from (op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL")
+    for inner in code.co_consts:
+        if isinstance(inner, types.CodeType):
+            yield from _global_names(inner)

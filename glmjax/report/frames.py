@@ -1,0 +1,82 @@
+"""Tidy pandas frames."""
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._types import NDArray
+from ..problem.arrays import choose
+from .review import concerns
+
+if TYPE_CHECKING:
+    from ..result import Fit
+
+
+def tidy(result: Any, columns: Mapping[str, Any], **inner: Any) -> Any:
+    """A row for each member of `result`, and within it for each entry of the `inner` axes.
+
+    Each column has the shape `(*batch, *inner)`, or only its leading axes.
+    """
+    import pandas as pd
+
+    batch, sizes = result.batch, [len(entries) for entries in inner.values()]
+    shape = (math.prod(batch), *sizes)
+    member, *places = np.indices(shape).reshape(len(shape), -1)
+    table: dict[str, Any] = {"member": member}
+    if result.labels is not None:
+        table["member"] = pd.Index(list(result.labels), tupleize_cols=False)[member]
+    elif len(batch) > 1:
+        table = {f"member_{i}": at for i, at in enumerate(np.unravel_index(member, batch))}
+    for (name, entries), place in zip(inner.items(), places, strict=True):
+        table[name] = np.asarray(entries)[place]
+    for name, values in columns.items():
+        own = np.shape(values)[len(batch) :]
+        values = np.reshape(values, (shape[0], *own, *[1] * (len(sizes) - len(own))))
+        table[name] = np.broadcast_to(values, shape).ravel()
+    return pd.DataFrame(table)
+
+
+def stacked(fit: Any, by_name: Mapping[str, NDArray], trailing: int = 0) -> NDArray:
+    """A dict by parameter as `(*batch, p, ...)`, in the order of `fit.names`."""
+    layout, first = fit.problem.parameters.layout, fit.problem.parameters.n_hidden
+    groups = list(layout.groups.items())[first:]
+    tail = np.shape(by_name[groups[0][0]])[np.ndim(by_name[groups[0][0]]) - trailing :]
+    parts = [np.reshape(by_name[name], (*fit.batch, index.size, *tail)) for name, index in groups]
+    order = np.argsort(np.concatenate([index.ravel() for _, index in groups]))
+    return np.concatenate(parts, axis=len(fit.batch)).take(order, axis=len(fit.batch))
+
+
+def fit_frame(fit: "Fit", rows: str, level: float) -> Any:
+    return choose("rows", rows, {"parameters": _parameters, "members": _members})(fit, level)
+
+
+def _parameters(fit: "Fit", level: float) -> Any:
+    interval = stacked(fit, fit.confint(level), trailing=1)
+    columns = {
+        "estimate": fit.coef,
+        "se": fit.stderr,
+        "lower": interval[..., 0],
+        "upper": interval[..., 1],
+        "pvalue": stacked(fit, fit.pvalues),
+        "at_bound": stacked(fit, fit.at_bound),
+        "runaway": stacked(fit, fit.runaway),
+        "status": fit.status,
+    }
+    return tidy(fit, columns, parameter=fit.names)
+
+
+def _members(fit: "Fit", level: float) -> Any:
+    reasons = np.full(fit.problem.n_members, "", object)
+    for concern in concerns(fit):
+        earlier = reasons[concern.members]
+        reasons[concern.members] = np.where(earlier == "", "", earlier + "; ") + concern.title
+    names = ["nobs", "df_resid", "deviance", "null_deviance", "overdispersion", "loglik", "aic"]
+    statistics = {name: getattr(fit, name) for name in ["status", *names, "bic"]}
+    statistics["concerns"] = reasons.reshape(fit.batch)
+    columns = {}
+    for j, name in enumerate(fit.names):
+        name = f"{name}_estimate" if name in {"member", *statistics} else name
+        columns |= {name: fit.coef[..., j], f"{name}_se": fit.stderr[..., j]}
+    return tidy(fit, columns | fit.family_params | statistics)

@@ -1,0 +1,34 @@
+"""What tables and figures call the members of a batch, and how they sum up a column of them."""
+
+from typing import Any
+
+import numpy as np
+
+from .._types import NDArray
+from .document import label, number
+
+QUANTILES = ("Min", "25%", "Median", "75%", "Max")
+
+
+def member_name(result: Any, member: int) -> str:
+    """The label of a member of a fit or of any result with `batch` and `labels`, or its place."""
+    if result.labels is not None:
+        return label(result.labels[member])
+    return ",".join(map(str, np.unravel_index(member, result.batch))) or "0"
+
+
+def spread(values: Any) -> list[str]:
+    """The `QUANTILES` of the values that are not NaN."""
+    values = np.ravel(values)
+    values = values[~np.isnan(values)]
+    if not len(values):
+        return ["NA"] * len(QUANTILES)
+    # Interpolating would turn infinite values into NaN.
+    method: Any = "linear" if np.isfinite(values).all() else "nearest"
+    return [number(q) for q in np.quantile(values, [0, 0.25, 0.5, 0.75, 1], method=method)]
+
+
+def circular_mean(angles: NDArray, period: float) -> tuple[float, float]:
+    """The mean angle, and the length of the mean vector: 0 if spread evenly, 1 if all equal."""
+    vector = np.exp(2j * np.pi * angles / period).mean()
+    return float(np.angle(vector) / (2 * np.pi) * period % period), float(abs(vector))

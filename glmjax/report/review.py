@@ -1,0 +1,161 @@
+"""Which members need a look, and why."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from .. import models
+from .._types import NDArray
+from ..engine import STATUS_NAMES, Status
+from ..engine.schedule import split
+from ..families.exponential import special
+from ..problem.curve import Curve
+from .document import label, number
+from .inputs import GRID, Inputs, members_of, rates, read_inputs
+
+if TYPE_CHECKING:
+    from ..result import Fit
+
+MEANINGS = {
+    Status.CONVERGED: "a regular maximum",
+    Status.BOUNDARY: "the maximum lies on a bound",
+    Status.DIVERGED: "no finite maximum exists",
+    Status.UNIDENTIFIED: "the maximum is not unique",
+    Status.MAX_STEPS: "the step limit came first",
+    Status.FAILED: "the model was never finite",
+    Status.NO_DATA: "no usable observation",
+}
+OVERDISPERSED = 1.5  # from here, standard errors are a fifth or more too small
+_LOCATIONS = {
+    "gaussian_bump": ["center"],
+    "hill": ["ic50"],
+    "psychometric": ["threshold"],
+    "place_field": ["center_x", "center_y"],
+    "gaussian_bump_2d": ["center_x", "center_y"],
+}
+
+
+class Concern(NamedTuple):
+    title: str
+    members: NDArray  # the worst first
+    detail: Callable[[int], str]  # about one of them
+
+
+def concerns(fit: "Fit") -> list[Concern]:
+    """Those that any member gives cause for, the gravest first."""
+    found = [_of_status(fit, status) for status in reversed(Status) if status > Status.BOUNDARY]
+    inputs = read_inputs(fit) if isinstance(fit.problem.predictor, Curve) else None
+    if inputs is not None and not fit.problem.family.is_categorical:
+        found += [*_hidden_peaks(inputs), *_outlying_locations(inputs)]
+    return [concern for concern in [*found, overdispersed(fit)] if len(concern.members)]
+
+
+def names_where(fit: "Fit", mask: NDArray, most: int = 4) -> str:
+    names = [label(fit.problem.parameters.layout.names[j]) for j in np.flatnonzero(mask)]
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def _of_status(fit: "Fit", status: Status) -> Concern:
+    solution = fit.solution
+
+    def detail(member: int) -> str:
+        if status == Status.DIVERGED and fit.problem.take(np.array([member])).is_silent[0]:
+            return "the responses all lie at one end of their range (no spikes, say)"
+        for wanted, mask, words in [
+            (Status.DIVERGED, solution.runaway, "no finite estimate of "),
+            (Status.UNIDENTIFIED, solution.undetermined | solution.dropped, "no unique value of "),
+        ]:
+            if status == wanted and mask[member].any():
+                return words + names_where(fit, mask[member])
+        return MEANINGS[status]
+
+    return Concern(str(STATUS_NAMES[status]), np.flatnonzero(solution.status == status), detail)
+
+
+def _worst_first(is_flagged: NDArray, size: NDArray) -> NDArray:
+    members = np.flatnonzero(is_flagged)
+    return members[np.argsort(-size[members], kind="stable")]
+
+
+def can_be_overdispersed(fit: "Fit") -> bool:
+    """Whether the family fixes a variance that the data could exceed: a 0 or 1 cannot."""
+    family, observations = fit.problem.family, fit.problem.observations
+    if family.takes_trials and observations.trials is None and observations.weights is None:
+        return False
+    return family.pools_rows and not family.estimates_dispersion
+
+
+def overdispersed(fit: "Fit") -> Concern:
+    """Members whose Pearson statistic is both much and significantly above its expectation."""
+    ratio, df = np.ravel(fit.overdispersion), np.ravel(fit.df_resid)
+    is_high = (ratio > OVERDISPERSED) & can_be_overdispersed(fit)
+    is_high[is_high] = special().chdtrc(df[is_high], (ratio * df)[is_high]) < 0.01
+    return Concern(
+        "overdispersed",
+        _worst_first(is_high, ratio),
+        lambda member: f"the variance is {number(ratio[member], 3)} times the family's",
+    )
+
+
+def _observed_range(fit: "Fit", group: NDArray) -> NDArray:
+    """(2, members): the least and greatest mean response among groups of equal inputs."""
+    order = np.argsort(group, kind="stable")
+    starts = np.flatnonzero(np.diff(group[order], prepend=-1))
+    y, weight = rates(fit)
+    total, weight = (np.add.reduceat(a[:, order], starts, axis=1) for a in (y * weight, weight))
+    means = total / np.where(weight > 0, weight, np.nan)
+    return np.stack([np.fmin.reduce(means, axis=1), np.fmax.reduce(means, axis=1)])
+
+
+def _hidden_peaks(inputs: Inputs) -> list[Concern]:
+    """Curves that rise, between the sampled inputs, far above anything that was observed."""
+    fit = inputs.fit
+    if not inputs.is_line or len(inputs.values) > 1 or fit.problem.observations.offset is not None:
+        return []
+    if (grid := inputs.circle()) is None:
+        grid = np.linspace(inputs.seen.min(), inputs.seen.max(), GRID)
+    x = np.unique(inputs.values[0, :, 0], return_inverse=True)[1]
+    group = x * len(inputs.levels) + np.atleast_2d(inputs.level_of_row)[0]
+
+    def extremes(members: slice) -> NDArray:
+        part = members_of(fit, np.arange(members.start, members.stop))
+        curves = [part.predict(inputs.as_x(grid[:, None], level)) for level in inputs.levels]
+        peak = np.fmax.reduce(np.concatenate(curves), axis=0)
+        return np.vstack([_observed_range(part, group), np.ravel(peak)])
+
+    chunks = split(fit.problem.n_members, max(2**22 // max(fit.problem.n_rows, GRID), 1), 2**12)
+    low, high, peak = np.hstack([extremes(members) for members in chunks])
+    # For rates this is twice the largest mean; it holds for responses of either sign.
+    with np.errstate(all="ignore"):
+        excess = (peak - high) / np.maximum(np.abs(high), high - low)
+    return [
+        Concern(
+            "peak over twice the largest observed mean",
+            _worst_first((excess > 1) & np.isfinite(excess), excess),
+            lambda m: f"fitted peak {number(peak[m], 3)}, largest mean {number(high[m], 3)}",
+        )
+    ]
+
+
+def _outlying_locations(inputs: Inputs) -> list[Concern]:
+    fit, curve = inputs.fit, inputs.fit.problem.predictor
+    assert isinstance(curve, Curve)
+    name = curve.model.name
+    if name not in _LOCATIONS or curve.model.function is not getattr(models, name).function:
+        return []
+    found = []
+    for parameter, seen in zip(_LOCATIONS[name], inputs.seen.T, strict=False):
+        values = fit.estimates[:, fit.problem.parameters.layout.groups[parameter].ravel()]
+        beyond = np.maximum(seen.min() - values, values - seen.max())
+        worst = np.take_along_axis(values, np.nan_to_num(beyond).argmax(1)[:, None], 1)[:, 0]
+        limits = f"x spans {number(seen.min(), 3)} to {number(seen.max(), 3)}"
+        is_outside = (beyond > 0).any(1) & (fit.solution.status <= Status.BOUNDARY)
+        found.append(
+            Concern(
+                f"{parameter} outside the data",
+                _worst_first(is_outside, beyond.max(1)),
+                lambda m, v=worst, s=limits: f"it is {number(v[m], 3)}; {s}",  # type: ignore[misc]
+            )
+        )
+    return found

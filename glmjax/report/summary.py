@@ -1,0 +1,258 @@
+"""The summary of one fit, laid out as R's, and of a batch."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ..engine import STATUS_NAMES, Status
+from ..problem.design import Design
+from .document import Note, Summary, Table, count, label, number, p_value, stars
+from .members import QUANTILES, circular_mean, member_name, spread
+from .review import (
+    MEANINGS,
+    OVERDISPERSED,
+    can_be_overdispersed,
+    concerns,
+    names_where,
+    overdispersed,
+)
+
+if TYPE_CHECKING:
+    from ..result import Fit
+
+Blocks = Iterator[Note | Table]
+
+_MOST_PARAMETERS = 60
+_FEW_MEMBERS = 12  # up to here, each is listed
+_EXAMPLES = 3
+_REMEDIES = {
+    "poisson": 'family="quasipoisson" or "negative_binomial", ',
+    "binomial": 'family="quasibinomial", ',
+    "exponential": 'family="gamma", ',
+}
+
+
+def summarise(fit: "Fit") -> Summary:
+    return Summary.of([Note(_heading(fit)), *(_batch(fit) if fit.batch else _single(fit))])
+
+
+def one_line(fit: "Fit") -> str:
+    counts = np.bincount(fit.solution.status, minlength=len(Status))
+    statuses = ", ".join(f"{n:,} {s}" for n, s in zip(counts, STATUS_NAMES, strict=True) if n)
+    shown = [label(name) for name in fit.names[:8]]
+    if not fit.batch:
+        statuses = str(fit.status)
+        shown = [f"{name}={number(value)}" for name, value in zip(shown, fit.coef, strict=False)]
+    shown += ["..."] * (len(fit.names) > len(shown))
+    return f"<Fit of {_model_name(fit)}, {fit.problem.family.name}: {statuses}; {', '.join(shown)}>"
+
+
+def _model_name(fit: "Fit") -> str:
+    predictor = fit.problem.predictor
+    if isinstance(predictor, Design):
+        return "glm"
+    model = predictor.model
+    varying = f" ({', '.join(model.varying)} by {model.by})" if model.by is not None else ""
+    return label(model.name + varying)
+
+
+def _heading(fit: "Fit") -> str:
+    problem = fit.problem
+    link = "logit" if problem.family.name == "multinomial" else problem.link.name
+    parts = [f"Model: {_model_name(fit)}", f"Family: {label(problem.family.name)}"]
+    parts.append(f"Link: {label(link)}")
+    if problem.firth:
+        parts.append("Penalty: Firth")
+    elif (penalty := problem.penalty) is not None:
+        kind = "elastic net" if penalty.l2.any() else "lasso"
+        parts.append(f"Penalty: {kind if penalty.l1.any() else 'quadratic'}")
+    if not isinstance(fit.cov_kind, str) or fit.cov_kind != "expected":
+        kind = fit.cov_kind if isinstance(fit.cov_kind, str) else type(fit.cov_kind).__name__
+        parts.append(f"Covariance: {kind}")
+    least, most = count(np.min(fit.nobs)), count(np.max(fit.nobs))
+    size = f"{least if least == most else f'{least} to {most}'} observations"
+    if fit.batch:
+        shape = f" ({' x '.join(map(str, fit.batch))})" if len(fit.batch) > 1 else ""
+        return "   ".join(parts) + f"\n{problem.n_members:,} fits{shape} of {size}"
+    if fit.labels is not None:
+        parts.insert(0, f"Response: {member_name(fit, 0)}")
+    status = Status(fit.solution.status[0])
+    meaning = f" ({MEANINGS[status]})" if status else ""
+    return "   ".join(parts) + f"\n{size}. Status: {fit.status}{meaning}, after {fit.steps} steps"
+
+
+def _shown(fit: "Fit") -> range:
+    """The positions, among all parameters, of those that tables list."""
+    first = fit.problem.parameters.n_hidden
+    return range(first, first + min(len(fit.names), _MOST_PARAMETERS))
+
+
+def _left_out(fit: "Fit") -> Blocks:
+    if (rest := len(fit.names) - _MOST_PARAMETERS) > 0:
+        yield Note(f"{rest:,} more parameters are in to_frame().")
+
+
+def _overdispersion_warning(fit: "Fit") -> Blocks:
+    if not len(members := overdispersed(fit).members):
+        return
+    ratio = np.median(np.ravel(fit.overdispersion)[members])
+    share = f" in {len(members):,} of {fit.problem.n_members:,} fits" if fit.batch else ""
+    size = f"over {OVERDISPERSED} times (median {ratio:.1f})" if fit.batch else f"{ratio:.1f} times"
+    name = fit.problem.family.name
+    text = f"OVERDISPERSION{share}: the variance is {size} what the {name} family allows. "
+    if isinstance(fit.cov_kind, str) and fit.cov_kind != "sandwich":
+        text += (
+            "Standard errors and p-values are too small. "
+            f'Use {_REMEDIES.get(name, "")}cov="sandwich" or a case bootstrap.'
+        )
+    else:
+        text += "The robust standard errors allow for it; likelihood ratios and AIC do not."
+    yield Note(text, is_warning=True)
+
+
+def _single(fit: "Fit") -> Blocks:
+    yield from _overdispersion_warning(fit)
+    for concern in concerns(fit):
+        if concern.title != "overdispersed":
+            yield Note(f"{concern.title.capitalize()}: {concern.detail(0)}.", is_warning=True)
+    yield _coefficients(fit)
+    yield from _left_out(fit)
+    lines = ["Signif. codes: 0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"]
+    if fit.problem.penalty is not None and fit.problem.penalty.l1.any():
+        lines = ["A lasso has chosen the coefficients, so there are no standard errors."]
+    yield Note("\n".join(lines))
+    yield Note("\n".join(_goodness(fit)))
+
+
+def _coefficients(fit: "Fit") -> Table:
+    solution, parameters, rows = fit.solution, fit.problem.parameters, []
+    pvalues = fit.pvalues
+    for j, name, estimate, se in zip(_shown(fit), fit.names, fit.coef, fit.stderr, strict=False):
+        remarks = {
+            "fixed": parameters.is_fixed[0, j],
+            "collinear": solution.dropped[0, j],
+            "runs away": solution.runaway[0, j],
+            "on a bound": solution.at_bound[0, j],
+            f"period {parameters.period[j]:.4g}": parameters.period[j] > 0,
+        }
+        remark = next((text for text, applies in remarks.items() if applies), "")
+        test = ["", "", remark]
+        if se > 0 and not remark:  # an angle has no zero to be tested against
+            test = [number(estimate / se), p_value(pvalues[name]), stars(pvalues[name])]
+        rows.append([label(name), number(estimate, 5), number(se, 5), *test])
+    z = "t" if fit.problem.family.estimates_dispersion else "z"
+    header = ["", "Estimate", "Std. Error", f"{z} value", f"Pr(>|{z}|)", ""]
+    is_glm = isinstance(fit.problem.predictor, Design)
+    return Table(header, rows, "Coefficients:" if is_glm else "Parameters:", left=(0, 5))
+
+
+def _goodness(fit: "Fit") -> Iterator[str]:
+    family, predictor = fit.problem.family, fit.problem.predictor
+    for name, value in fit.family_params.items():
+        yield f"{label(name).capitalize()}: {number(value, 5)}"
+    if family.name == "gaussian":
+        yield f"Residual standard error: {number(np.sqrt(fit.dispersion))}"
+    elif family.estimates_dispersion:
+        yield f"Dispersion, estimated: {number(fit.dispersion, 5)}"
+    elif np.isfinite(fit.overdispersion):
+        yield f"Dispersion taken to be 1; Pearson's estimate is {number(fit.overdispersion)}"
+    constants = 1 if not isinstance(predictor, Design) else int(predictor.has_intercept)
+    if family.is_categorical:
+        constants = len(family.shapes) or constants * family.n_predictors
+    for name, deviance, df in [
+        ("Null", fit.null_deviance, max(float(fit.nobs) - constants, 0)),
+        ("Residual", fit.deviance, fit.df_resid),
+    ]:
+        yield f"{name} deviance: {number(deviance, 5)} on {count(df)} degrees of freedom"
+    criteria = {"Log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}
+    yield "   ".join(f"{name}: {number(value, 5)}" for name, value in criteria.items())
+
+
+def _batch(fit: "Fit") -> Blocks:
+    yield from _overdispersion_warning(fit)
+    yield _statuses(fit)
+    if fit.problem.n_members <= _FEW_MEMBERS and len(fit.names) <= 6:
+        yield _each_member(fit)
+    else:
+        yield from _spread_of_parameters(fit)
+    yield _spread_of_statistics(fit)
+    yield from _to_look_at(fit)
+
+
+def _statuses(fit: "Fit") -> Table:
+    solution, rows = fit.solution, []
+    for status in Status:
+        if n := np.count_nonzero(solution.status == status):
+            meaning = MEANINGS[status]
+            on_bound = solution.at_bound[solution.status == status].any(0)
+            if status == Status.BOUNDARY and on_bound.any():
+                meaning += f" of {names_where(fit, on_bound)}"
+            share = f"{n / len(solution.status):.1%}"
+            rows.append([str(STATUS_NAMES[status]), count(n), share, meaning])
+    return Table(["Status", "Fits", "Share", ""], rows, left=(0, 3))
+
+
+def _each_member(fit: "Fit") -> Table:
+    coef, se = (np.reshape(a, (-1, len(fit.names))) for a in (fit.coef, fit.stderr))
+    rows = [
+        [
+            member_name(fit, m),
+            *[f"{number(c)} ({number(s, 2)})" for c, s in zip(coef[m], se[m], strict=True)],
+            str(status),
+        ]
+        for m, status in enumerate(np.ravel(fit.status))
+    ]
+    header = ["Member", *map(label, fit.names), "Status"]
+    return Table(header, rows, "Estimates (standard errors):", left=(0, len(header) - 1))
+
+
+def _spread_of_parameters(fit: "Fit") -> Blocks:
+    """Over the members for which each is a finite estimate."""
+    solution, period = fit.solution, fit.problem.parameters.period
+    is_known = ~solution.undetermined | solution.at_bound | fit.problem.parameters.is_fixed
+    is_known &= (solution.status < Status.MAX_STEPS)[:, None] & ~solution.runaway
+    stderr, rows, angles = np.reshape(fit.stderr, (len(is_known), -1)), [], []
+    for j, name, se in zip(_shown(fit), map(label, fit.names), stderr.T, strict=False):
+        values = fit.estimates[is_known[:, j], j]
+        quantiles = spread(values)
+        if period[j] and len(values):
+            mean, length = circular_mean(values, period[j])
+            quantiles = [""] * len(QUANTILES)
+            angles.append(
+                f"{name} is an angle of period {period[j]:.4g}: circular mean {number(mean)}, "
+                f"mean vector length {length:.2f} (0 is evenly spread)."
+            )
+        on_bound = count(solution.at_bound[:, j].sum())
+        rows.append([name, count(len(values)), *quantiles, spread(se)[2], on_bound])
+    yield Table(["Parameter", "Fits", *QUANTILES, "Median SE", "On bound"], rows)
+    if angles:
+        yield Note("\n".join(angles))
+    yield from _left_out(fit)
+
+
+def _spread_of_statistics(fit: "Fit") -> Table:
+    family = fit.problem.family
+    columns = {label(name): values for name, values in fit.family_params.items()}
+    columns["deviance"] = fit.deviance
+    null = np.where(fit.null_deviance > 0, fit.null_deviance, np.nan)
+    columns["deviance explained"] = np.round(1 - fit.deviance / null, 12)
+    if family.estimates_dispersion:
+        columns["dispersion"] = fit.dispersion
+    elif can_be_overdispersed(fit):
+        columns["overdispersion"] = np.where(np.isnan(null), np.nan, fit.overdispersion)
+    return Table(["Statistic", *QUANTILES], [[name, *spread(v)] for name, v in columns.items()])
+
+
+def _to_look_at(fit: "Fit") -> Blocks:
+    if not (found := concerns(fit)):
+        yield Note("No fit needs a look.")
+        return
+    total = len(np.unique(np.concatenate([concern.members for concern in found])))
+    lines = [f'Need a look: {total:,} of {fit.problem.n_members:,}. to_frame("members") lists all.']
+    for concern in found:
+        lines.append(f"{concern.title.capitalize()}: {len(concern.members):,}")
+        lines += [
+            f"  - {member_name(fit, m)}: {concern.detail(m)}" for m in concern.members[:_EXAMPLES]
+        ]
+    yield Note("\n".join(lines))

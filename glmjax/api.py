@@ -1,9 +1,11 @@
 """`fit` and `glm`: from the user's arguments to a problem, through the engine, to a `Fit`."""
 
+import sys
 import warnings
+from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, TypedDict, Unpack
+from typing import Any, NamedTuple, TypedDict, Unpack
 
 import jax
 import numpy as np
@@ -13,9 +15,11 @@ from .families import FAMILIES, Distribution, Family, Ordinal
 from .inference.covariance import read_cov
 from .links import LINKS, Link
 from .models.model import Model, as_model
-from .problem.arrays import choose, column_names, unknown_name
+from .problem.alignment import align, read_response, require_observations_first
+from .problem.arrays import choose, unknown_name
 from .problem.curve import Curve, read_curve
 from .problem.design import Design, read_design
+from .problem.formula import Formula
 from .problem.observations import Observations, read_observations
 from .problem.parameters import POSITIVE, Parameters, read_parameters, start_shapes
 from .problem.penalty import read_penalty
@@ -78,6 +82,13 @@ class Options(TypedDict, total=False):
     checkpoint: Any
 
 
+class _Response(NamedTuple):
+    family: Distribution
+    observations: Observations
+    batch: tuple[int, ...]
+    labels: list[Any] | None
+
+
 def fit(
     model: Model | Callable[..., Any],
     x: Any,
@@ -104,8 +115,9 @@ def fit(
     """
     with jax.enable_x64(True):
         model = as_model(model)
-        distribution, observations, batch = _read_response(y, family, options)
-        if link is not None and model.link is not None and link != model.link:
+        response = _read_response({"x": x}, y, family, options)
+        distribution, observations, batch, _ = response
+        if link and model.link and LINKS.get(link, link) != LINKS.get(model.link, model.link):  # type: ignore[arg-type]
             raise ValueError(f"link: {model.name} has its own link, {model.link!r}")
         default = distribution.default_link if distribution.is_categorical else "identity"
         own_start = model.start if isinstance(model.start, Mapping) else None
@@ -133,7 +145,7 @@ def fit(
             parameters,
             search=search,
         )
-        return _finish(problem, batch, column_names(y), options)
+        return _finish(problem, response, options)
 
 
 def glm(
@@ -154,18 +166,23 @@ def glm(
         family: The noise, by name or as a `Family`.
         link: By name or as a `Link`; by default R's for the family.
         intercept: Whether to add a constant column.
-        data: The data frame of a formula.
+        data: The data frame of a formula. `weights`, `trials` and the like may then name columns.
         **options: See `Options`.
     """
     with jax.enable_x64(True):
-        if y is None:
-            raise ValueError("y: pass the responses, or a formula with data=")
-        distribution, observations, batch = _read_response(y, family, options)
-        intercept = bool(intercept) and not isinstance(distribution, Ordinal)
-        design = replace(
-            read_design(X, intercept, batch, observations.used),
-            n_predictors=distribution.n_predictors,
-        )
+        if isinstance(X, str):
+            caller = sys._getframe(1)
+            scope = ChainMap(dict(caller.f_locals), caller.f_globals)
+            response, design = _read_formula(X, y, data, scope, family, bool(intercept), options)
+        elif y is None or data is not None:
+            raise ValueError("y: pass X and y, or else a formula such as 'y ~ x' with data=")
+        else:
+            response = _read_response({"X": X}, y, family, options)
+            intercept = bool(intercept) and not isinstance(response.family, Ordinal)
+            design = read_design(X, intercept, response.batch, response.observations.used)
+        distribution, observations, batch, _ = response
+        if distribution.n_predictors > 1:
+            design = replace(design, n_predictors=distribution.n_predictors)
         bounds = (options.get("bounds"),)
         parameters = read_parameters(
             design.layout, distribution, batch, options.get("start"), bounds, options.get("fixed")
@@ -180,23 +197,48 @@ def glm(
             observations,
             parameters,
         )
-        return _finish(problem, batch, column_names(y), options)
+        return _finish(problem, response, options)
+
+
+def _read_formula(
+    text: str,
+    y: Any,
+    data: Any,
+    scope: Mapping[str, Any],
+    family: str | Family,
+    intercept: bool,
+    options: Options,
+) -> tuple[_Response, Design]:
+    if data is None and text.partition("~")[0].strip() and "~" in text:
+        y, data = None, y
+    formula = Formula.parse(text, data, scope)
+    if bool(formula.responses) == (y is not None):
+        raise ValueError("y: give the responses once: before the ~ of the formula, or as y")
+    named = {name: options.get(name) for name in _PER_ROW}
+    columns: Any = {k: formula.evaluate(k, v) for k, v in named.items() if isinstance(v, str)}
+    inputs = {"data": data if hasattr(data, "shape") else None, "formula": formula.variables()}
+    y = formula.response() if y is None else y
+    response = _read_response(inputs, y, family, options | columns)
+    has_cut_points = isinstance(response.family, Ordinal)
+    used = response.observations.used
+    return response, formula.design(intercept, has_cut_points, response.batch, used)
 
 
 def _read_response(
-    y: Any, family: str | Family, options: Options
-) -> tuple[Distribution, Observations, tuple[int, ...]]:
+    inputs: Mapping[str, Any], y: Any, family: str | Family, options: Options
+) -> _Response:
     for keyword in options.keys() - Options.__annotations__.keys():
         raise unknown_name("keywords", keyword, Options.__annotations__)
     distribution = (
         family.frozen() if isinstance(family, Family) else choose("family", family, FAMILIES)
     )
-    observations, batch = read_observations(
-        y, distribution, **{name: options.get(name) for name in _PER_ROW}
-    )
+    y, per_row = align(inputs, y, {name: options.get(name) for name in _PER_ROW})
+    y, labels = read_response(y, distribution)
+    require_observations_first(inputs, y)
+    observations, batch = read_observations(y, distribution, **per_row)
     if distribution.is_categorical:
         distribution = distribution.for_response(observations.filled(observations.y, 0.0))
-    return distribution, observations, batch
+    return _Response(distribution, observations, batch, labels)
 
 
 def _read_link(link: str | Link, family: Distribution) -> Link:
@@ -237,7 +279,8 @@ def _penalised(problem: Problem, penalty: Any, batch: tuple[int, ...]) -> Proble
     return replace(problem, penalty=read_penalty(penalty, layout, default, batch))
 
 
-def _finish(problem: Problem, batch: tuple[int, ...], labels: Any, options: Options) -> Fit:
+def _finish(problem: Problem, response: _Response, options: Options) -> Fit:
+    batch, labels = response.batch, response.labels
     max_steps = options.get("max_steps")
     if max_steps is not None and (not isinstance(max_steps, int | np.integer) or max_steps < 0):
         raise ValueError(

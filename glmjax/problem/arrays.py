@@ -2,13 +2,15 @@
 
 import difflib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
 from .._types import NDArray
+from .memory import require_memory
+from .tables import is_missing, library
 
 Value = TypeVar("Value")
 Members = slice | NDArray
@@ -26,27 +28,33 @@ def each(value: Any) -> Each:
 
 def numeric(value: Any, argument: str) -> NDArray:
     """`value` in its own numeric type where it has one, with NaN for what is missing."""
+    if type(value) is not np.ndarray or value.dtype.kind not in "biuf":
+        value = _converted(value, argument)
+    require_memory(value.nbytes, argument, "fit fewer members or rows at a time")
+    return value  # type: ignore[no-any-return]
+
+
+def _converted(value: Any, argument: str) -> NDArray:
+    if hasattr(type(value), "toarray"):  # a sparse matrix
+        require_memory(8 * math.prod(value.shape), argument, "sparse matrices are made dense")
+        return np.asarray(value.toarray())
     try:
         if isinstance(value, np.ma.MaskedArray):
             return value.astype(float).filled(np.nan)
+        if library(value) == "pandas" and value.ndim == 2 and len(set(value.dtypes)) > 1:
+            return np.column_stack([numeric(column, argument) for _, column in value.items()])
         array = np.asarray(value)
-        if array.dtype == object:
-            flat = [np.nan if type(v).__name__ == "NAType" else v for v in array.flat]
+        if array.dtype == object and not any(isinstance(v, str) for v in array.flat):
+            flat = [np.nan if is_missing(v) else v for v in array.flat]
             return np.array(flat, dtype=float).reshape(array.shape)
     except (TypeError, ValueError) as error:
+        if str(error).startswith(f"{argument}:"):
+            raise
         raise ValueError(f"{argument}: expected a regular array of numbers ({error})") from None
-    if array.dtype.kind in "USmMc":
-        raise ValueError(f"{argument}: expected real numbers, got values of type {array.dtype}")
+    if array.dtype.kind in "USTOmMc":
+        kind = "text" if array.dtype.kind in "USTO" else f"values of type {array.dtype}"
+        raise ValueError(f"{argument}: expected real numbers, got {kind}")
     return array if array.dtype.kind in "biuf" else array.astype(float)
-
-
-def column_names(value: Any) -> list[Any] | None:
-    """The labels along the second axis of a table."""
-    if hasattr(value, "columns"):
-        return list(value.columns)
-    if hasattr(value, "coords") and value.ndim == 2 and value.dims[1] in value.coords:
-        return list(value.coords[value.dims[1]].values.tolist())
-    return None
 
 
 def members_first(array: NDArray, batch: tuple[int, ...], argument: str) -> NDArray:
@@ -89,13 +97,14 @@ def pad(array: NDArray, *sizes: int) -> NDArray:
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> NDArray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    require_memory(size, "x", "use fewer rows or columns")
     memory = np.zeros(size + 64, np.uint8)
     start = -memory.__array_interface__["data"][0] % 64
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
 def unknown_name(argument: str, name: Any, known: Iterable[str]) -> ValueError:
-    known = list(known)
+    known = [str(name) for name in known]
     close = difflib.get_close_matches(str(name), known, 1)
     advice = f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(known[:30])}"
     return ValueError(f"{argument}: unknown name {name!r}; {advice}")
@@ -111,18 +120,28 @@ def require_rows(argument: str, array: NDArray, n_rows: int | None) -> None:
     if array.ndim == 0:
         raise ValueError(f"{argument}: expected an array with observations first, got one number")
     if n_rows is not None and len(array) != n_rows:
-        raise ValueError(f"{argument}: it has {len(array)} rows, but y has {n_rows}")
+        advice = f"; transpose {argument} so that observations come first"
+        raise ValueError(
+            f"{argument}: it has {len(array)} rows, but y has {n_rows}"
+            + (advice if n_rows in array.shape[1:] else "")
+        )
 
 
-def blank_rows(argument: str, values: NDArray, used: NDArray | None) -> NDArray | None:
+def blank_rows(
+    argument: str, values: NDArray, used: NDArray | None, names: Sequence[str] = ()
+) -> NDArray | None:
     """Where (members, rows, ...) inputs hold NaN, which only rows that are not `used` may."""
-    if values.dtype.kind != "f" or np.isfinite(values.sum(dtype=float)):
-        return None
+    with np.errstate(all="ignore"):
+        if values.dtype.kind != "f" or np.isfinite(values.sum(dtype=float)):
+            return None
     blank = ~np.isfinite(values).all(axis=tuple(range(2, values.ndim)))
     if used is not None and (wrong := blank & used).any():
-        row = np.argwhere(wrong)[0, 1]
+        member, row = np.argwhere(wrong)[0]
+        column = np.isfinite(values[member % len(values), row]).argmin()
+        place = f"row {row}" + (f" of {names[column]!r}" if len(names) > 1 else "")
+        place += f" of member {member}" if len(values) > 1 else ""
         raise ValueError(
-            f"{argument}: row {row} holds NaN or infinity; leave such rows out with where="
+            f"{argument}: {place} holds NaN or infinity; leave such rows out with where="
         )
     return blank
 

@@ -16,7 +16,6 @@ from .arrays import (
     Each,
     Members,
     blank_rows,
-    column_names,
     either,
     members_first,
     numeric,
@@ -28,6 +27,7 @@ from .arrays import (
 from .function import Function, explain, freeze
 from .parameters import Layout
 from .pooling import Groups, repeated_rows
+from .tables import columns_of, is_missing
 
 
 class Reading(NamedTuple):
@@ -145,12 +145,10 @@ def _over_members(evaluate: Any, function: Function, theta: Array, inputs: Any) 
 
 
 def _entries(x: Any) -> dict[Any, Any]:
-    table = x.value if isinstance(x, Each) else x
-    if isinstance(table, Mapping):
-        return {key: Each(v) if isinstance(x, Each) else v for key, v in table.items()}
-    if isinstance(x, Each) or (names := column_names(x)) is None or hasattr(x, "coords"):
-        return {None: x}
-    return {name: x.loc[name] if hasattr(x, "time_support") else x[name] for name in names}
+    if isinstance(x, Each):
+        is_dict = isinstance(x.value, Mapping)
+        return {key: Each(v) for key, v in x.value.items()} if is_dict else {None: x}
+    return dict(x) if isinstance(x, Mapping) else columns_of(x) or {None: x}
 
 
 def _label(key: Any) -> str:
@@ -248,7 +246,7 @@ def _readings(entries: Mapping[Any, Any], model: Model) -> Iterator[Reading]:
         if model.by not in entries:
             raise ValueError(f"x: gj.vary needs a dict or frame with the entry {model.by!r}")
         found = set(np.asarray(_plain(entries[model.by])).ravel().tolist())
-        if any(level is None or str(level) in ("nan", "<NA>") for level in found):
+        if any(map(is_missing, found)):
             raise ValueError(f"{_label(model.by)}: a level is missing; drop those rows")
         levels, keys = tuple(sorted(found)), [*keys, model.by]
     if not keys:

@@ -13,7 +13,6 @@ from .arrays import (
     Members,
     aligned_zeros,
     blank_rows,
-    column_names,
     copy_rows_last,
     either,
     members_first,
@@ -25,6 +24,7 @@ from .arrays import (
 )
 from .parameters import Layout
 from .pooling import Groups, repeated_rows
+from .tables import column_names, columns_of, is_categorical, library
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,13 +95,18 @@ class Design:
         """The same columns for new observations."""
         X = X if self.encode is None else self.encode(X)
         names = list(self.columns.groups)[self.has_intercept :]
-        if isinstance(X, Mapping) or column_names(X) is not None:
-            keys = {str(key): key for key in column_names(X) or X}
-            if set(names) <= set(keys):
-                X = {name: X[keys[name]] for name in names}
+        if (columns := columns_of(_each_entry(X))) is not None:
+            columns = {str(key): column for key, column in columns.items()}
+            if set(names) <= set(columns):
+                X = {name: columns[name] for name in names} if names else X
             elif names != [f"x{j}" for j in range(len(names))]:
-                raise ValueError(f"x: it lacks the columns {sorted(set(names) - set(keys))}")
+                raise ValueError(f"x: it lacks the columns {sorted(set(names) - set(columns))}")
+        elif np.isscalar(X) or (np.shape(X) == (self.width - self.has_intercept,) and len(X) > 1):
+            X = np.atleast_2d(X)  # one observation
         new = read_design(X, self.has_intercept, batch, argument="x")
+        for name, index in new.columns.groups.items() if isinstance(X, Mapping) else ():
+            if index.size != (wanted := self.columns.groups.get(name, index).size):
+                raise ValueError(f"x[{name!r}]: expected {wanted} columns, got {index.size}")
         if new.width != self.width:
             given, wanted = (design.width - self.has_intercept for design in (new, self))
             raise ValueError(f"x: expected {wanted} columns, as in the fit, got {given}")
@@ -139,11 +144,10 @@ def read_design(
     argument: str = "X",
 ) -> Design:
     """A checked copy of a matrix, a frame or a dict of blocks. `used` rows may hold no NaN."""
-    if isinstance(X, Each) and isinstance(X.value, Mapping):
-        X = {name: Each(block) for name, block in X.value.items()}
+    X = _each_entry(X)
     n_rows = None if used is None else used.shape[1]
     shapes: dict[str, tuple[int, ...]] = {"intercept": ()} if intercept else {}
-    blocks = []
+    blocks, blank = [], None
     for name, block in X.items() if isinstance(X, Mapping) else [(None, X)]:
         label = argument if name is None else f"{argument}[{name!r}]"
         values = _read_block(label, block, batch, n_rows)
@@ -151,16 +155,35 @@ def read_design(
         width = values.shape[2] if values.ndim == 3 else 1
         names = _names(block, width) if name is None else [str(name)]
         if len({*shapes, *names}) < len(shapes) + len(names):
-            raise ValueError(f"{label}: column names must differ from each other and 'intercept'")
+            raise ValueError(
+                f"{label}: column names must differ from each other and from 'intercept'; with a "
+                "constant column of your own, pass intercept=False"
+            )
         shapes |= dict.fromkeys(names, () if name is None else values.shape[2:])
-        blocks.append((label, isinstance(block, Each), values.reshape(len(values), n_rows, width)))
+        values = values.reshape(len(values), n_rows, width)
+        if (missing := blank_rows(label, values, used, names)) is not None:
+            values, blank = np.where(missing[:, :, None], 0, values), either(blank, missing)
+        blocks.append((isinstance(block, Each), values))
     if n_rows is None:
         raise ValueError(f"{argument}: it has no columns")
-    return _assemble(Layout.of(shapes), blocks, intercept, n_rows, used)
+    return _assemble(Layout.of(shapes), blocks, intercept, n_rows, blank)
+
+
+def _each_entry(X: Any) -> Any:
+    if isinstance(X, Each) and isinstance(X.value, Mapping):
+        return {name: Each(block) for name, block in X.value.items()}
+    return X
 
 
 def _read_block(label: str, block: Any, batch: tuple[int, ...], n_rows: int | None) -> NDArray:
     """(members or 1, rows) or (members or 1, rows, columns)."""
+    if library(block) in ("pandas", "polars"):
+        for name, column in (columns_of(block) or {block.name: block}).items():
+            if is_categorical(column) or isinstance(next(iter(column), 0), str):
+                raise ValueError(
+                    f"{label}: the column {name!r} holds categories; use a formula such as "
+                    f"'y ~ C({name})' with data=, or indicator columns"
+                )
     array = numeric(block.value if isinstance(block, Each) else block, label)
     require_rows(label, array, n_rows)
     values = members_first(array, batch, label) if isinstance(block, Each) else array[None]
@@ -181,21 +204,19 @@ def _names(block: Any, width: int) -> list[str]:
 
 def _assemble(
     columns: Layout,
-    blocks: list[tuple[str, bool, NDArray]],
+    blocks: list[tuple[bool, NDArray]],
     intercept: bool,
     n_rows: int,
-    used: NDArray | None,
+    blank: NDArray | None,
 ) -> Design:
     is_own = np.array(
-        [False] * intercept + [own for _, own, values in blocks for _ in range(values.shape[2])],
+        [False] * intercept + [own for own, values in blocks for _ in range(values.shape[2])],
         bool,
     )
     padded = aligned_zeros((padded_size(n_rows), int((~is_own).sum())))
     padded[:n_rows, :intercept] = 1.0
-    filled, owns, blank = int(intercept), [], None
-    for label, own, values in blocks:
-        if (missing := blank_rows(label, values, used)) is not None:
-            values, blank = np.where(missing[:, :, None], 0, values), either(blank, missing)
+    filled, owns = int(intercept), []
+    for own, values in blocks:
         if own:
             owns.append(copy_rows_last(values.swapaxes(1, 2)))
         else:

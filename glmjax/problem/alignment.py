@@ -1,0 +1,200 @@
+"""Inputs that carry times, an index or labels: checked against each other, and made plain."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from .._types import NDArray
+from ..families import Distribution
+from .arrays import Each, numeric
+from .memory import require_memory
+from .tables import Table, column_names, is_categorical, is_missing, levels_of, library
+
+_LABELLED = ("pandas", "pynapple", "xarray")
+_SAME_TIME = 1e-3  # of the step between samples
+
+
+def align(inputs: Mapping[str, Any], y: Any, per_row: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """`y` and the per-row keywords, with spike times counted and epochs as a mask.
+
+    Every argument that labels its rows must label them alike.
+    """
+    arguments = {**inputs, "y": y, **per_row}
+    labelled = [item for name, value in arguments.items() for item in _labelled(name, value)]
+    if not labelled:
+        return y, per_row
+    for name, value in labelled:
+        if _is_spikes(value) and name != "y":
+            raise ValueError(f"{name}: count the spikes first, with .count(bin_size)")
+    _require_same_rows(labelled)
+    _require_same_members(y, per_row)
+    clocks = [v for _, v in labelled if library(v) == "pynapple" and hasattr(v, "d")]
+    if type(where := per_row.get("where")).__name__ == "IntervalSet":
+        if not clocks:
+            raise ValueError("where: epochs need an x or y with times, such as a Tsd")
+        per_row = per_row | {"where": _within(clocks[0].t, where)}
+    if _is_spikes(y):
+        if not clocks:
+            raise ValueError(
+                "y: spike times are counted in the bins of x's time axis, so x must be a Tsd or "
+                "TsdFrame; or pass y.count(bin_size)"
+            )
+        y = _count(y, clocks[0].t, per_row.get("where"))
+    return y, per_row
+
+
+def _is_spikes(value: Any) -> bool:
+    return library(value) == "pynapple" and type(value).__name__ in ("Ts", "TsGroup")
+
+
+def _labelled(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if value is None or isinstance(value, np.ndarray):
+        return
+    if isinstance(value, Each):
+        yield from _labelled(name, value.value)
+    elif isinstance(value, Mapping) and not _is_spikes(value):
+        for key, entry in value.items():
+            yield from _labelled(f"{name}[{key!r}]", entry)
+    elif library(value) in _LABELLED:
+        yield name, value
+
+
+def _row_labels(value: Any) -> Any:
+    if library(value) == "xarray":
+        return value.indexes.get(value.dims[0]) if value.ndim else None
+    if library(value) == "pynapple":
+        return value.t if hasattr(value, "d") else None
+    return value.index if hasattr(value, "iloc") else None
+
+
+def _require_same_rows(labelled: list[tuple[str, Any]]) -> None:
+    firsts: dict[str, tuple[str, Any]] = {}  # one kind of label says nothing about another
+    for name, value in labelled:
+        if library(value) == "xarray" and value.ndim:
+            other, dim = firsts.setdefault("dimension", (name, value.dims[0]))
+            if dim in value.dims[1:]:
+                raise ValueError(f"{name}: transpose it so that {dim!r} comes first, as in {other}")
+        if (labels := _row_labels(value)) is None:
+            continue
+        for kind in (library(value), *(["time"] if labels.dtype.kind == "f" else [])):
+            other, wanted = firsts.setdefault(kind, (name, labels))
+            if (difference := _difference(labels, wanted)) is None:
+                continue
+            if library(value) == "pynapple" or kind == "time":
+                what, fix = "time axis", "restrict both to the same epochs, or interpolate"
+            else:
+                what, fix = "index", "align them, or pass .to_numpy() to pair rows by position"
+            raise ValueError(f"{name}: its {what} does not match {other}'s ({difference}); {fix}")
+
+
+def _difference(labels: Any, wanted: Any) -> str | None:
+    if labels is wanted or (hasattr(labels, "equals") and labels.equals(wanted)):
+        return None
+    if len(labels) != len(wanted):
+        return f"{len(labels)} rows against {len(wanted)}"
+    labels, wanted = np.asarray(labels), np.asarray(wanted)
+    if labels.dtype.kind == wanted.dtype.kind == "f" and len(labels) > 1:
+        differs = np.abs(labels - wanted) > _SAME_TIME * np.median(np.abs(np.diff(wanted)))
+    else:
+        differs = labels.astype(object) != wanted.astype(object)
+    row = differs.argmax()
+    return f"row {row} is {labels[row]} against {wanted[row]}" if differs.any() else None
+
+
+def _require_same_members(y: Any, per_row: Mapping[str, Any]) -> None:
+    labels = list(y) if isinstance(y, Mapping) else column_names(y)
+    for name, value in per_row.items():
+        own = column_names(value.value if isinstance(value, Each) else value)
+        if labels and own and own != labels and set(own) == set(labels):
+            raise ValueError(f"{name}: its columns are those of y in another order; reorder them")
+
+
+def _within(times: NDArray, epochs: Any, margin: float = 0.0) -> NDArray:
+    begun = np.searchsorted(epochs.start - margin, times, side="right")
+    return begun > np.searchsorted(epochs.end + margin, times, side="left")
+
+
+def _count(spikes: Any, times: NDArray, where: Any) -> Any:
+    """Counts in bins that are centred on `times` and reach across no gap."""
+    if len(times) < 2 or not (steps := np.diff(times)).all():
+        raise ValueError("x: to count spikes in its bins it needs two or more distinct times")
+    step = np.median(steps)
+    halves = np.where(steps > 1.5 * step, step, steps) / 2
+    # pynapple keeps times to the nanosecond, so a spike on an edge falls as in its `count`.
+    starts = np.round(times - np.append(step / 2, halves), 9)
+    ends = np.round(times + np.append(halves, step / 2), 9)
+    ends[:-1] = np.where(steps > 1.5 * step, ends[:-1], starts[1:])
+    trains = [unit.t for unit in spikes.values()] if isinstance(spikes, Mapping) else [spikes.t]
+    require_memory(4 * len(trains) * len(times), "y", "use wider bins or fewer units at a time")
+    counts = np.empty((len(trains), len(times)), np.int32)
+    for row, train in zip(counts, trains, strict=True):
+        row[:] = np.searchsorted(train, ends) - np.searchsorted(train, starts)
+
+    # Unless told otherwise, pynapple takes the recording to last from first spike to last.
+    support = spikes.time_support
+    extremes = [train[end] for train in trains if len(train) for end in (0, -1)]
+    is_declared = not np.isin(support.values, extremes).all()
+    is_outside = ~_within(times, support, step)
+    if where is not None and np.shape(where)[:1] == times.shape:
+        is_outside &= numeric(where, "where").reshape(len(times), -1).any(1)
+    if is_outside.any() and (is_declared or (extremes and not counts.any())):
+        raise ValueError(
+            f"y: its time support does not cover x's time {times[is_outside][0]} s; use "
+            "x.restrict(y.time_support) or where=y.time_support"
+        )
+    return Table(counts.T, list(spikes.keys())) if isinstance(spikes, Mapping) else counts[0]
+
+
+def read_response(y: Any, family: Distribution) -> tuple[NDArray, list[Any] | None]:
+    """`y` as numbers, and its members' labels. Classes count from 0 in the order of their levels."""
+    y = y.value if isinstance(y, Each) else y
+    if isinstance(y, np.ndarray) and y.dtype.kind in "biuf":
+        return numeric(y, "y"), None
+    labels = list(y) if isinstance(y, Mapping) else column_names(y)
+    if isinstance(y, Mapping) or any(map(_is_classes, getattr(y, "dtypes", ()) if labels else ())):
+        columns = [read_response(y[label], family)[0] for label in labels or ()]
+        if len({column.shape for column in columns}) != 1 or columns[0].ndim != 1:
+            raise ValueError("y: its entries must be vectors of one length")
+        return np.stack(columns, axis=1), labels
+    try:
+        if not (is_categorical(y) and (family.is_categorical or family.takes_trials)):
+            return numeric(y, "y"), labels
+    except ValueError:
+        if not (family.is_categorical or family.takes_trials):
+            raise
+    return _class_numbers(y, family), labels
+
+
+def require_observations_first(inputs: Mapping[str, Any], y: NDArray) -> None:
+    if y.ndim < 2:
+        return
+    name, x = next(iter(inputs.items()))
+    while isinstance(x, Each | Mapping):
+        x = x.value if isinstance(x, Each) else next(iter(x.values()), None)
+    n_rows = len(x) if isinstance(x, list) or getattr(x, "shape", ()) else None
+    if n_rows != len(y) and n_rows in y.shape[1:]:
+        raise ValueError(
+            f"y: its shape is {y.shape}, but {name} has {n_rows} rows; transpose y so that "
+            "observations come first"
+        )
+
+
+def _is_classes(dtype: Any) -> bool:
+    return str(dtype).lower().startswith(("categor", "enum", "str"))
+
+
+def _class_numbers(y: Any, family: Distribution) -> NDArray:
+    values = np.asarray(y, object)
+    if not is_categorical(y) and not all(isinstance(v, str) or is_missing(v) for v in values.flat):
+        return numeric(y, "y")
+    if family.name == "ordinal" and not is_categorical(y):
+        raise ValueError("y: text has no order; use class numbers 0..k or an ordered categorical")
+    present = set(values.flat)
+    levels = levels_of(y)
+    if not (family.takes_trials and len(levels) == 2):
+        levels = [level for level in levels if level in present]
+    if family.takes_trials and len(levels) != 2:
+        raise ValueError(f"y: the binomial families need two classes, got {levels[:10]}")
+    numbers = {level: number for number, level in enumerate(levels)}
+    return np.array([numbers.get(v, np.nan) for v in values.flat]).reshape(values.shape)

@@ -1,0 +1,86 @@
+"""Columns of pandas, polars, xarray and pynapple tables, without importing those libraries."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._types import NDArray
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The least that a data frame is."""
+
+    values: NDArray
+    columns: list[Any]
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray:
+        return np.asarray(self.values, dtype)
+
+
+def library(value: Any) -> str:
+    return type(value).__module__.partition(".")[0]
+
+
+def column_names(value: Any) -> list[Any] | None:
+    """The labels along the second axis of a table."""
+    if library(value) == "xarray":
+        has_labels = getattr(value, "ndim", 0) == 2 and value.dims[1] in value.coords
+        return list(value.coords[value.dims[1]].values.tolist()) if has_labels else None
+    if library(value) == "pandas" and value.ndim != 2:  # its entries pose as attributes
+        return None
+    return list(value.columns) if hasattr(value, "columns") else None
+
+
+def columns_of(table: Any) -> dict[Any, Any] | None:
+    """The entries of a dict or the columns of a table; None for anything else."""
+    if isinstance(table, Mapping):
+        coords = table.coords if library(table) == "xarray" else {}  # type: ignore[attr-defined]
+        return {**table, **{name: c for name, c in coords.items() if c.ndim == 1}}
+    if isinstance(table, np.ndarray):
+        return {name: table[name] for name in table.dtype.names} if table.dtype.names else None
+    if (names := column_names(table)) is None:
+        return None
+    if library(table) in ("pandas", "polars"):
+        return {name: table[name] for name in names}
+    return dict(zip(names, np.asarray(table).T, strict=True))
+
+
+def is_categorical(column: Any) -> bool:
+    """Whether its type declares levels, which may look like numbers."""
+    kind = type(getattr(column, "dtype", None)).__name__
+    return kind in ("CategoricalDtype", "Categorical", "Enum")
+
+
+def is_missing(value: Any) -> bool:
+    return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
+
+
+def as_series(column: Any, keeps_integers: bool) -> Any:
+    """A pandas copy with a plain index, as floats, booleans, text or categories."""
+    import pandas as pd
+
+    if is_categorical(column):
+        return pd.Series(pd.Categorical(list(column), categories=levels_of(column)))
+    if isinstance(column, np.ma.MaskedArray):
+        column = np.array(column.tolist(), object)
+    values = np.array(column, object if library(column) == "builtins" else None)
+    if values.dtype.kind in "OUS":
+        values = np.array([None if is_missing(v) else v for v in values.tolist()], object)
+        kind = pd.api.types.infer_dtype(values)
+        if kind not in ("integer", "floating", "mixed-integer-float", "boolean", "decimal"):
+            return pd.Series(values, dtype=object)
+        is_whole = kind in ("integer", "boolean") and pd.notna(values).all()
+        values = np.array(values.tolist(), None if is_whole else float)
+    if values.dtype.kind in "iuf":
+        values = values.astype(int if keeps_integers and values.dtype.kind != "f" else float)
+    return pd.Series(values)
+
+
+def levels_of(column: Any) -> list[Any]:
+    """In the order that its type declares, or else sorted."""
+    if type(getattr(column, "dtype", None)).__name__ in ("CategoricalDtype", "Enum"):
+        return list(column.dtype.categories.to_list())
+    return sorted({v for v in np.asarray(column, object).flat if not is_missing(v)})

@@ -70,7 +70,7 @@ class Traced:
         constants: list[Any] = []
 
         def keep(value: Any) -> Any:
-            constants.append(value)
+            constants.append(np.array(value))
             return value
 
         _map_constants(self._closed, keep)

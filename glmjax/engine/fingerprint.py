@@ -3,8 +3,10 @@
 import dataclasses
 import dis
 import hashlib
+import sys
 import types
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,6 +16,7 @@ from ..models.model import Model
 from ..tracing import Traced
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, slice, range, np.generic, np.dtype)
+_LIBRARIES = {"site-packages", "dist-packages"}
 _FOR_THE_CALLER = {"encode", "schedule"}  # fields that have no bearing on a chunk's result
 
 
@@ -67,6 +70,8 @@ def _parts(value: Any) -> Any:
         return value.co_code, value.co_consts, value.co_names
     if isinstance(value, types.FunctionType):
         return _function_parts(value)
+    if isinstance(value, types.CellType):
+        return [] if value == types.CellType() else [value.cell_contents]
     if isinstance(value, type | types.ModuleType):
         return [value.__name__]
     if isinstance(value, jax.Array):
@@ -75,20 +80,23 @@ def _parts(value: Any) -> Any:
     if hasattr(value, "__wrapped__"):
         return [value.__wrapped__]
     try:
-        return value.__reduce_ex__(4)[:3]
-    except TypeError:  # a lock or an open file, which is no input
+        recipe = value.__reduce_ex__(4)
+    except Exception:  # a lock, an open file or a client, which is no input
         return ()
+    return [recipe] if isinstance(recipe, str) else recipe[:3]
 
 
 def _function_parts(function: types.FunctionType) -> Iterator[Any]:
     """A function that is not traced, such as a start rule, with the values that it captures."""
-    yield function.__name__
-    yield [cell.cell_contents for cell in function.__closure__ or ()]
-    yield function.__defaults__, function.__kwdefaults__
-    package = (function.__module__ or "").partition(".")[0]
-    if package not in ("glmjax", "jax", "numpy", "optax", "scipy"):
-        yield function.__code__
-        yield [function.__globals__.get(name) for name in _global_names(function.__code__)]
+    yield function.__name__, function.__closure__, function.__defaults__, function.__kwdefaults__
+    package, code = (function.__module__ or "").partition(".")[0], function.__code__
+    if package == "glmjax":
+        return
+    yield code
+    # A library's globals hold its caches and lead on to all the rest of it.
+    is_installed = not _LIBRARIES.isdisjoint(Path(code.co_filename).parts)
+    if not is_installed and package not in sys.stdlib_module_names:
+        yield [function.__globals__.get(name) for name in _global_names(code)]
 
 
 def _global_names(code: types.CodeType) -> Iterator[str]:

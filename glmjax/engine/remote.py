@@ -21,10 +21,16 @@ _opened: dict[str, Any] = {}  # on a worker: the latest parcels
 _opening = threading.Lock()
 
 
+def _cancel_each(futures: list[Any]) -> None:
+    for future in futures:
+        future.cancel()
+
+
 class Workers(NamedTuple):
     submit: Callable[..., Any]  # a future from a job
     window: int  # how many jobs may be under way or waiting to be handed on
-    close: Callable[[], None]
+    release: Callable[[], None]
+    cancel: Callable[[list[Any]], None] = _cancel_each
 
 
 class MissingData(Exception):
@@ -77,7 +83,7 @@ def workers(executor: Any, run: Callable[[Any], Any], count: int) -> Workers:
             name = f"glmjax_chunk-{uuid.uuid4().hex}"
             return executor.submit(_run_job, key, held, pack(job), key=name)
 
-        return Workers(submit_to_dask, _DASK_WINDOW, held.cancel)
+        return Workers(submit_to_dask, _DASK_WINDOW, held.release, executor.cancel)
 
     # An executor cannot address its workers one by one, so they fetch the parcel from a file.
     folder = tempfile.TemporaryDirectory(prefix="glmjax-", ignore_cleanup_errors=True)

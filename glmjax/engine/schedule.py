@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import closing, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
@@ -184,19 +184,21 @@ class Schedule:
                 saved.save(index, results[index])
             bar.advance(1)
 
-        with closing(bar), closing(self._workers(work, shared)) as workers:
-            try:
-                for index in range(min(workers.window, len(jobs))):
-                    load_or_start(index)
-                for index in range(len(jobs)):
-                    while index not in results:
-                        collect()
-                    if index + workers.window < len(jobs):
-                        load_or_start(index + workers.window)
-                    yield results.pop(index)
-            finally:
-                for future in running.values():
-                    future.cancel()
+        workers = self._workers(work, shared)
+        try:
+            for index in range(min(workers.window, len(jobs))):
+                load_or_start(index)
+            for index in range(len(jobs)):
+                while index not in results:
+                    collect()
+                if index + workers.window < len(jobs):
+                    load_or_start(index + workers.window)
+                yield results.pop(index)
+        finally:
+            bar.close()
+            workers.release()
+            if running:
+                workers.cancel(list(running.values()))
 
 
 LOCAL = Schedule(progress=False)

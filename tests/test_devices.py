@@ -1,0 +1,52 @@
+"""JAX fixes its devices when it starts, so four virtual ones need a process of their own."""
+
+import json
+
+import numpy as np
+import pytest
+from scaling import regression, run_python
+
+import glmjax as gj
+
+SIZES = (301, 7, 2)
+ON_FOUR_DEVICES = f"""
+import json
+import jax
+import numpy as np
+import glmjax as gj
+from glmjax.engine import devices
+from scaling import regression
+
+sharded, busy = devices._sharded, set()
+def watched(*key):
+    def call(*arguments):
+        result = sharded(*key)(*arguments)
+        busy.update(s.device.id for s in result.addressable_shards if np.any(np.asarray(s.data)))
+        return result
+    return call
+devices._sharded = watched
+
+found = {{}}
+for size in {SIZES}:
+    busy.clear()
+    fit = gj.glm(*regression(size), family="poisson", devices=jax.devices(), progress=False)
+    found[size] = [sorted(busy), fit.coef.tolist(), fit.stderr.tolist()]
+
+busy.clear()
+dose = np.geomspace(0.01, 100, 40)
+truth = np.linspace(0.5, 5, 5)
+fit = gj.fit(gj.models.hill, dose, 1 / (1 + dose[:, None] / truth), devices=jax.devices()[1:])
+found["hill"] = [sorted(busy), (fit.params["ic50"] / truth).tolist()]
+print(json.dumps(found))
+"""
+
+
+def test_uneven_batches_are_spread_over_four_devices():
+    found = json.loads(run_python(ON_FOUR_DEVICES, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="4"))
+    for size in SIZES:
+        busy, coef, stderr = found[str(size)]
+        expected = gj.glm(*regression(size), family="poisson")
+        assert busy == list(range(min(size, 4)))
+        np.testing.assert_allclose(coef, expected.coef, rtol=1e-10, atol=1e-12)
+        np.testing.assert_allclose(stderr, expected.stderr, rtol=1e-8)
+    assert found["hill"] == [[1, 2, 3], pytest.approx([1.0] * 5)]

@@ -112,10 +112,23 @@ def _curve_inputs(fit: "Fit", curve: Curve) -> Inputs | None:
     return Inputs(fit, names, table, curve.reading.levels or (None,), level_of_row)
 
 
+def exposures(fit: "Fit") -> Any:
+    """What multiplies `predict(x)` in each row. Under a log link that includes the offset."""
+    observations, exposure = fit.problem.observations, 1.0
+    if observations.exposure is not None:
+        exposure = observations.filled(observations.exposure, 1.0)
+    if observations.offset is not None and fit.problem.link.name == "log":
+        return exposure * np.exp(observations.filled(observations.offset, 0.0))
+    return exposure
+
+
 def rates(fit: "Fit") -> tuple[NDArray, NDArray]:
     """The responses on the scale of `predict(x)`, and their weights: (members, rows) each."""
-    observations, sample = fit.problem.observations, fit.problem.sample
-    exposure = observations.exposure
-    exposure = 1.0 if exposure is None else observations.filled(exposure, 1.0)
+    sample, exposure = fit.problem.sample, exposures(fit)
     y = sample.y / exposure
     return y, np.broadcast_to(sample.weight * sample.count * exposure, y.shape)
+
+
+def has_rates(fit: "Fit") -> bool:
+    """Under any other offset, only the fitted values are comparable with the responses."""
+    return fit.problem.observations.offset is None or fit.problem.link.name == "log"

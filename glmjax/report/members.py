@@ -1,5 +1,6 @@
 """What tables and figures call the members of a batch, and how they sum up a column of them."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,11 @@ def member_name(result: Any, member: int) -> str:
     if result.labels is not None:
         return label(result.labels[member])
     return ",".join(map(str, np.unravel_index(member, result.batch))) or "0"
+
+
+def by_member(result: Any, values: Any) -> NDArray:
+    """`(*batch, ...)` as `(members, ...)`."""
+    return np.reshape(values, (math.prod(result.batch), *np.shape(values)[len(result.batch) :]))
 
 
 def spread(values: Any) -> list[str]:

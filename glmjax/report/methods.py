@@ -1,5 +1,6 @@
 """The methods of a `Fit` that make tables, figures and files."""
 
+import os
 from typing import Any
 
 from .document import Summary
@@ -36,3 +37,37 @@ class Reports:
         from .frames import fit_frame
 
         return fit_frame(self, rows, level)
+
+    def plot(
+        self: Any,
+        kind: str | None = None,
+        *,
+        ax: Any = None,
+        members: Any = None,
+        level: float | None = 0.95,
+        xlabel: str | None = None,
+        ylabel: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """Draw the fit with matplotlib, a panel for each member, and return the axes.
+
+        Args:
+            kind: `"curve"`, `"polar"`, `"field"`, `"filter"`, `"coefficients"` or `"residuals"`.
+                By default it suits the model.
+            ax: Axes to draw on: an array of them, or one on which members are overlaid.
+            members: Positions, labels, a slice or a mask. By default the first twelve.
+            level: The coverage of the band, or `None` for no band.
+            xlabel: Plain text for the horizontal axis.
+            ylabel: Plain text for the vertical axis.
+            **options: For curves, `x` (a value for each row to draw against), `log_x` and
+                `period`. For filters, `block` and its `lags`.
+        """
+        from .plots.fits import plot_fit
+
+        return plot_fit(self, kind, ax, members, level, xlabel, ylabel, **options)
+
+    def save(self: Any, path: str | os.PathLike[str]) -> None:
+        """Write the fit and its data to one file for `gj.load`. It holds numbers and text only."""
+        from .saving import save
+
+        save(self, path)

@@ -12,7 +12,7 @@ from ..engine.schedule import split
 from ..families.exponential import special
 from ..problem.curve import Curve
 from .document import label, number
-from .inputs import GRID, Inputs, members_of, rates, read_inputs
+from .inputs import GRID, Inputs, has_rates, members_of, rates, read_inputs
 
 if TYPE_CHECKING:
     from ..result import Fit
@@ -111,7 +111,7 @@ def _observed_range(fit: "Fit", group: NDArray) -> NDArray:
 def _hidden_peaks(inputs: Inputs) -> list[Concern]:
     """Curves that rise, between the sampled inputs, far above anything that was observed."""
     fit = inputs.fit
-    if not inputs.is_line or len(inputs.values) > 1 or fit.problem.observations.offset is not None:
+    if not inputs.is_line or len(inputs.values) > 1 or not has_rates(fit):
         return []
     if (grid := inputs.circle()) is None:
         grid = np.linspace(inputs.seen.min(), inputs.seen.max(), GRID)

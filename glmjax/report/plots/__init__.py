@@ -1,0 +1,1 @@
+"""Figures in matplotlib. Each takes axes and returns them, and changes no global setting."""

@@ -1,0 +1,74 @@
+"""`Fit.plot`: choose the figure that suits a fit."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..._types import NDArray
+from ...problem.arrays import choose
+from ...problem.design import Design
+from ..inputs import read_inputs
+from .canvas import chosen_members, one_member
+from .checks import plot_coefficients, plot_residuals
+from .curves import plot_curves
+from .fields import plot_fields
+from .results import plot_filter
+
+if TYPE_CHECKING:
+    from ...result import Fit
+
+
+def _plot_filter(
+    fit: "Fit",
+    ax: Any,
+    members: NDArray,
+    level: float | None,
+    xlabel: Any,
+    ylabel: Any,
+    *,
+    block: str,
+    lags: Any = None,
+) -> Any:
+    from ...basis import Lags
+
+    lags = lags or Lags(0, fit.problem.parameters.layout.find("block", block).size - 1)
+    found = lags.filter(fit, block, level or 0.95)
+    return plot_filter(
+        found, ax=ax, members=members, xlabel=xlabel, ylabel=ylabel, bands=bool(level)
+    )
+
+
+_KINDS: dict[str, Any] = {
+    "curve": plot_curves,
+    "polar": partial(plot_curves, polar=True),
+    "field": plot_fields,
+    "filter": _plot_filter,
+    "coefficients": plot_coefficients,
+    "residuals": plot_residuals,
+}
+
+
+def _suitable_kind(fit: "Fit", options: dict[str, Any]) -> str:
+    if "block" in options or "x" in options:
+        return "filter" if "block" in options else "curve"
+    inputs = read_inputs(fit)
+    if inputs is not None and inputs.is_line:
+        return "curve"
+    if isinstance(fit.problem.predictor, Design):
+        return "coefficients"
+    is_field = inputs and len(inputs.levels) == 1 and not fit.problem.family.is_categorical
+    return "field" if is_field else "residuals"
+
+
+def plot_fit(
+    fit: "Fit", kind: str | None, ax: Any, members: Any, *labels: Any, **options: Any
+) -> Any:
+    if hasattr(kind, "fill_between"):
+        raise ValueError("kind: pass the axes by name, as in plot(ax=ax)")
+    kind = kind or _suitable_kind(fit, options)
+    draw = choose("kind", kind, _KINDS)
+    if kind == "residuals":
+        members = [one_member(fit, members)]
+    with np.errstate(all="ignore"):
+        return draw(fit, ax, chosen_members(fit, members), *labels, **options)

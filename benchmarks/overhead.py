@@ -31,13 +31,13 @@ def timed(call, repeats=5):
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 
-def empty_chunks(**options):
+def empty_chunks(n_chunks=N_CHUNKS, **options):
     """Chunks that do no work but return as much as a real one."""
 
     def work(members, _):
         return Solution.empty(members, 4, Status.CONVERGED)
 
-    for _ in Schedule(False, **options).map(work, MEMBERS, range(N_CHUNKS)):
+    for _ in Schedule(False, **options).map(work, MEMBERS, range(n_chunks)):
         pass
 
 
@@ -77,7 +77,10 @@ def main():
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
     )
     with cluster, Client(cluster) as client:
-        serial = report("Empty, on Dask", lambda: empty_chunks(executor=client), N_CHUNKS)
+        report("Empty, on Dask, in a job of 8", lambda: empty_chunks(8, executor=client), 8)
+        serial = report(
+            "Empty, on Dask, in a job of 400", lambda: empty_chunks(executor=client), N_CHUNKS
+        )
         report("1,024 von Mises fits, on two Dask workers", tuning_fit(client), 8)
     # The client and the scheduler share this process, and every chunk passes through both.
     print(f"\nAt most {1e3 / serial:.0f} chunks a second.")

@@ -27,14 +27,14 @@ def _cancel_each(futures: list[Any]) -> None:
 
 
 class Workers(NamedTuple):
-    submit: Callable[..., Any]  # a future from a job
-    window: int  # how many jobs may be under way or waiting to be handed on
+    submit: Callable[..., Any]  # a future from a bundle of jobs
+    window: int  # how many bundles may be under way or waiting to be handed on
     release: Callable[[], None]
     cancel: Callable[[list[Any]], None] = _cancel_each
 
 
 class MissingData(Exception):
-    """The worker cannot reach the parcel, so its job must be sent again with a copy."""
+    """The worker cannot reach the parcel, so its jobs must be sent again with a copy."""
 
 
 def _is_dask(executor: Any) -> bool:
@@ -68,7 +68,7 @@ def n_workers(executor: Any) -> int:
 
 
 def workers(executor: Any, run: Callable[[Any], Any], count: int) -> Workers:
-    """Have `count` workers in other processes call `run(job)`."""
+    """Have `count` workers in other processes call `run(jobs)`."""
     from .parcels import pack
 
     parcel = pack(run)
@@ -79,9 +79,9 @@ def workers(executor: Any, run: Callable[[Any], Any], count: int) -> Workers:
             warnings.filterwarnings("ignore", "Sending large graph")
             held = executor.submit(bytes, parcel, key=f"glmjax_data-{uuid.uuid4().hex}")
 
-        def submit_to_dask(job: Any) -> Any:
+        def submit_to_dask(jobs: Any) -> Any:
             name = f"glmjax_chunk-{uuid.uuid4().hex}"
-            return executor.submit(_run_job, key, held, pack(job), key=name)
+            return executor.submit(_run_jobs, key, held, pack(jobs), key=name)
 
         return Workers(submit_to_dask, _DASK_WINDOW, held.release, executor.cancel)
 
@@ -90,13 +90,13 @@ def workers(executor: Any, run: Callable[[Any], Any], count: int) -> Workers:
     path = Path(folder.name, "parcel")
     path.write_bytes(parcel)
 
-    def submit(job: Any, with_data: bool = False) -> Any:
-        return executor.submit(_run_job, key, path.read_bytes() if with_data else path, pack(job))
+    def submit(jobs: Any, with_data: bool = False) -> Any:
+        return executor.submit(_run_jobs, key, path.read_bytes() if with_data else path, pack(jobs))
 
     return Workers(submit, 4 * count, folder.cleanup)
 
 
-def _run_job(key: str, parcel: bytes | Path, job: bytes) -> Any:
+def _run_jobs(key: str, parcel: bytes | Path, jobs: bytes) -> Any:
     from .parcels import unpack
 
     with _opening:
@@ -105,7 +105,7 @@ def _run_job(key: str, parcel: bytes | Path, job: bytes) -> Any:
                 del _opened[next(iter(_opened))]
             _opened[key] = unpack(_read(parcel, key) if isinstance(parcel, Path) else parcel)
         run = _opened[key]
-    return run(unpack(job))
+    return run(unpack(jobs))
 
 
 def _read(path: Path, key: str) -> bytes:

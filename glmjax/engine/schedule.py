@@ -7,6 +7,7 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ N_THREADS = (
     len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 )
 _THREADS = ThreadPoolExecutor(N_THREADS, "glmjax")
+_LARGEST_BUNDLE = 16
 _CHECKPOINT_WIDTH = 16  # stands for the number of workers, which may differ when a job resumes
 
 
@@ -64,6 +66,10 @@ def run_here(
             return work(shared, job)
     finally:
         _current.is_busy, _current.devices, _current.stop = outer
+
+
+def _run_all(work: Any, shared: Any, jobs: list[Any], **settings: Any) -> list[Any]:
+    return [run_here(work, shared, job, **settings) for job in jobs]
 
 
 def launch(loop: Any, settings: Any, data: Any, tasks: Any, n_tasks: Any) -> Any:
@@ -146,54 +152,63 @@ class Schedule:
 
     def _workers(self, work: Any, shared: Any) -> remote.Workers:
         if remote.leaves_process(self.executor):
-            return remote.workers(self.executor, partial(run_here, work, shared), self.n_workers)
+            return remote.workers(self.executor, partial(_run_all, work, shared), self.n_workers)
         stop = threading.Event()
-        run = partial(run_here, work, shared, devices=self.devices, stop=stop)
+        run = partial(_run_all, work, shared, devices=self.devices, stop=stop)
         pool = _THREADS if self.executor is None else self.executor
         return remote.Workers(partial(pool.submit, run), 2 * self.n_workers + 1, stop.set)
+
+    def _bundles(self, n_jobs: int) -> list[range]:
+        """Reaching another process costs milliseconds, so plentiful jobs travel together."""
+        size = 1
+        if remote.leaves_process(self.executor):
+            size = min(max(n_jobs // (4 * self.n_workers), 1), _LARGEST_BUNDLE)
+        return [range(n_jobs)[first : first + size] for first in range(0, n_jobs, size)]
 
     def _run(
         self, work: Any, shared: Any, jobs: Sequence[Any], saved: Checkpoint | None, bar: Progress
     ) -> Iterator[Any]:
         """Results are saved as they finish, and handed on in order."""
-        running: dict[int, Any] = {}
+        running: dict[tuple[int, ...], Any] = {}
         results: dict[int, Any] = {}
-        finished: SimpleQueue[int] = SimpleQueue()
+        finished: SimpleQueue[tuple[int, ...]] = SimpleQueue()
 
-        def start(index: int, **how: bool) -> None:
-            running[index] = workers.submit(jobs[index], **how)
-            running[index].add_done_callback(lambda _: finished.put(index))
+        def start(indices: tuple[int, ...], **how: bool) -> None:
+            running[indices] = workers.submit([jobs[index] for index in indices], **how)
+            running[indices].add_done_callback(lambda _: finished.put(indices))
 
-        def load_or_start(index: int) -> None:
-            if saved is not None and (result := saved.load(index)) is not None:
-                results[index] = result
-                bar.advance(1)
-            else:
-                start(index)
+        def load_or_start(bundle: range) -> None:
+            for index in bundle:
+                if saved is not None and (result := saved.load(index)) is not None:
+                    results[index] = result
+                    bar.advance(1)
+            if indices := tuple(index for index in bundle if index not in results):
+                start(indices)
 
         def collect() -> None:
             try:
-                index = finished.get(timeout=0.2)
+                indices = finished.get(timeout=0.2)
             except Empty:
                 return bar.advance(0)
             try:
-                results[index] = running.pop(index).result()
+                results.update(zip(indices, running.pop(indices).result(), strict=True))
             except remote.MissingData:
-                return start(index, with_data=True)
+                return start(indices, with_data=True)
             if saved is not None:
-                saved.save(index, results[index])
-            bar.advance(1)
+                for index in indices:
+                    saved.save(index, results[index])
+            bar.advance(len(indices))
 
-        workers = self._workers(work, shared)
+        bundles, workers = self._bundles(len(jobs)), self._workers(work, shared)
+        waiting = iter(bundles)
         try:
-            for index in range(min(workers.window, len(jobs))):
-                load_or_start(index)
-            for index in range(len(jobs)):
-                while index not in results:
+            for bundle in islice(waiting, workers.window):
+                load_or_start(bundle)
+            for bundle in bundles:
+                while not all(index in results for index in bundle):
                     collect()
-                if index + workers.window < len(jobs):
-                    load_or_start(index + workers.window)
-                yield results.pop(index)
+                load_or_start(next(waiting, range(0)))
+                yield from map(results.pop, bundle)
         finally:
             bar.close()
             workers.release()

@@ -10,9 +10,7 @@ from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
-import psutil
 import pytest
-from distributed import Client, LocalCluster
 from scaling import assert_same_fit, regression
 
 import glmjax as gj
@@ -23,7 +21,8 @@ SPAWN = multiprocessing.get_context("spawn")
 
 @pytest.fixture(scope="module")
 def client():
-    cluster = LocalCluster(
+    distributed = pytest.importorskip("distributed")
+    cluster = distributed.LocalCluster(
         n_workers=2,
         threads_per_worker=1,
         host="127.0.0.1",
@@ -31,7 +30,7 @@ def client():
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # its health routes still listen
         memory_limit=None,
     )
-    with cluster, Client(cluster, set_as_default=False) as client:
+    with cluster, distributed.Client(cluster, set_as_default=False) as client:
         yield client
 
 
@@ -62,6 +61,8 @@ class Stamped:
 
 
 def test_cluster_listens_on_loopback_only(client):
+    import psutil  # comes with Dask
+
     processes = [psutil.Process(pid) for pid in (os.getpid(), *client.run(os.getpid).values())]
     sockets = [socket for process in processes for socket in process.net_connections()]
     assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}

@@ -3,11 +3,13 @@ import signal
 import sys
 import threading
 from concurrent.futures import CancelledError, ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import tqdm
 from scaling import assert_same_fit, regression
 
 import glmjax as gj
@@ -108,6 +110,8 @@ def test_slices_follow_the_workers_unless_there_is_a_checkpoint(tmp_path):
 )
 def test_bar_appears_when_asked_for_or_overdue(option, patience, is_shown, capsys, monkeypatch):
     monkeypatch.setattr(progress, "_PATIENCE", patience)
+    # As if TQDM_DISABLE were set where the bar is forced, and unset elsewhere.
+    monkeypatch.setattr(tqdm, "tqdm", partial(tqdm.tqdm, disable=bool(option)))
     assert list(Schedule(option).map(add, 1, range(3), "shuffle")) == [1, 2, 3]
     shown = capsys.readouterr().err
     assert ("shuffle" in shown and "/3" in shown) if is_shown else not shown

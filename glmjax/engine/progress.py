@@ -24,7 +24,7 @@ class Progress:
 
     def __init__(self, is_wanted: bool | None, name: str, total: int) -> None:
         self._name, self._total, self._done = name, total, 0
-        self._stays = bool(is_wanted)
+        self._is_forced = bool(is_wanted)
         self._due = time.monotonic() + {True: 0.0, None: _PATIENCE, False: np.inf}[is_wanted]
         self._bar: Any = None
 
@@ -45,8 +45,9 @@ class Progress:
                 total=self._total,
                 initial=self._done,
                 unit="chunk",
-                leave=self._stays,
+                leave=self._is_forced,
                 miniters=0,  # keeps the clock running through a long chunk
+                **({"disable": False} if self._is_forced else {}),  # over TQDM_DISABLE
             )
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypedDict, Unpack
 import jax
 import numpy as np
 
-from .engine import STATUS_NAMES, Schedule, Solution, Status, solve
+from .engine import STATUS_NAMES, Schedule, Solution, Status, first_order, solve
 from .families import FAMILIES, Distribution, Family, Ordinal
 from .inference.covariance import read_cov
 from .links import LINKS, Link
@@ -20,11 +20,13 @@ from .problem.arrays import choose, unknown_name
 from .problem.curve import Curve, read_curve
 from .problem.design import Design, read_design
 from .problem.formula import Formula
+from .problem.memory import require_memory
 from .problem.observations import Observations, read_observations
 from .problem.parameters import POSITIVE, Parameters, read_parameters, start_shapes
 from .problem.penalty import read_penalty
 from .problem.problem import Problem
 from .result import Fit
+from .strength import choose_strengths
 
 _PER_ROW = ("where", "weights", "freq", "trials", "offset", "exposure")
 _ADVICE = {
@@ -265,37 +267,63 @@ def _with_model_rules(parameters: Parameters, curve: Curve) -> Parameters:
     return replace(parameters, lower=lower)
 
 
-def _penalised(problem: Problem, penalty: Any, batch: tuple[int, ...]) -> Problem:
-    if isinstance(penalty, str) and penalty == "firth":
-        if problem.family.shapes or not problem.has_unit_dispersion:
-            raise ValueError(
-                "penalty: 'firth' needs a family with a fixed dispersion and no shapes"
-            )
-        return replace(problem, firth=True)
+def _penalised(
+    problem: Problem, penalty: Any, batch: tuple[int, ...], schedule: Schedule
+) -> Problem:
     layout, predictor = problem.parameters.layout, problem.predictor
     default = np.arange(problem.n_shapes, problem.parameters.size)
-    if penalty is not None and isinstance(predictor, Design) and predictor.has_intercept:
+    if isinstance(predictor, Design) and predictor.has_intercept:
         default = np.setdiff1d(default, layout.groups["intercept"])
-    return replace(problem, penalty=read_penalty(penalty, layout, default, batch))
+    if isinstance(predictor, Design) and predictor.terms:
+        firsts = problem.n_shapes + predictor.width * np.arange(predictor.n_predictors)[:, None]
+        terms = {term: firsts + index for term, index in predictor.terms.items()}
+        layout = replace(layout, groups={**layout.groups, **terms})
+    whole, tuned = read_penalty(penalty, layout, default, batch)
+    problem = replace(problem, penalty=whole)
+    return choose_strengths(problem, tuned, schedule) if tuned else problem
+
+
+def _with_method(problem: Problem, options: Options) -> Problem:
+    """With the choices that decide how the engine steps."""
+    max_steps, optimizer = options.get("max_steps"), options.get("optimizer")
+    if isinstance(penalty := options.get("penalty"), str) and penalty == "firth":
+        if problem.family.shapes or not problem.has_unit_dispersion or optimizer is not None:
+            raise ValueError(
+                "penalty: 'firth' needs a family with a fixed dispersion and no shapes, and no "
+                "optimizer"
+            )
+        problem = replace(problem, firth=True)
+    if optimizer is not None:
+        if not hasattr(optimizer, "init") or not hasattr(optimizer, "update"):
+            raise ValueError(
+                f"optimizer: expected an optax optimiser such as optax.adam(0.01), got {optimizer!r}"
+            )
+        problem = replace(problem, optimizer=optimizer)
+    if max_steps is None:
+        is_first_order = first_order.applies(problem)
+        return replace(problem, max_steps=first_order.MAX_STEPS) if is_first_order else problem
+    if not isinstance(max_steps, int | np.integer) or max_steps < 0:
+        raise ValueError(
+            f"max_steps: expected a whole number that is not negative, got {max_steps!r}"
+        )
+    return replace(problem, max_steps=int(max_steps))
 
 
 def _finish(problem: Problem, response: _Response, options: Options) -> Fit:
     batch, labels = response.batch, response.labels
-    max_steps = options.get("max_steps")
-    if max_steps is not None and (not isinstance(max_steps, int | np.integer) or max_steps < 0):
-        raise ValueError(
-            f"max_steps: expected a whole number that is not negative, got {max_steps!r}"
-        )
-    problem = replace(
-        problem,
-        max_steps=problem.max_steps if max_steps is None else int(max_steps),
-        optimizer=options.get("optimizer"),
+    problem, size = _with_method(problem, options), problem.parameters.size
+    require_memory(
+        16 * problem.n_members * size * (2 if first_order.is_large(problem) else size + 2),
+        "y",
+        f"that is for the results of {problem.n_members:,} fits of {size:,} parameters, so fit "
+        "fewer members at a time",
     )
-    problem = _penalised(problem, options.get("penalty"), batch)
     cov = read_cov(options.get("cov", "expected"), problem)
     schedule = Schedule(
         *[options.get(name) for name in ("progress", "devices", "executor", "checkpoint")]
     )
+    if (penalty := options.get("penalty")) is not None and not problem.firth:
+        problem = _penalised(problem, penalty, batch, schedule)
     solution = solve(problem, schedule)
     _warn(solution)
     return Fit(problem, solution, batch, None if labels is None else tuple(labels), cov, schedule)

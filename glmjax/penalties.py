@@ -12,12 +12,13 @@ class ElasticNet:
 
     `strength` is a number, `gj.each` of one number a member, or a list of numbers, or `"cv"`.
     Of a list, each member takes the one with the least held-out deviance over `folds`
-    contiguous folds; `"cv"` lays out such a list for each member.
+    contiguous folds (or over the folds that an array names for each row); `"cv"` lays out such
+    a list for each member. `Fit.penalty_path` reports the choice.
     """
 
     strength: Any
     l1_ratio: float = 0.5
-    folds: int = 5
+    folds: Any = 5
 
     def __post_init__(self) -> None:
         if not 0 <= self.l1_ratio <= 1:
@@ -27,14 +28,14 @@ class ElasticNet:
 class Ridge(ElasticNet):
     """`strength * |β|²/2`. See `ElasticNet` for the forms of `strength`."""
 
-    def __init__(self, strength: Any, folds: int = 5) -> None:
+    def __init__(self, strength: Any, folds: Any = 5) -> None:
         super().__init__(strength, 0.0, folds)
 
 
 class Lasso(ElasticNet):
     """`strength * |β|₁`, which gives exact zeros. See `ElasticNet` for the forms of `strength`."""
 
-    def __init__(self, strength: Any, folds: int = 5) -> None:
+    def __init__(self, strength: Any, folds: Any = 5) -> None:
         super().__init__(strength, 1.0, folds)
 
 
@@ -44,4 +45,4 @@ class Quadratic:
 
     matrix: ArrayLike
     strength: Any = 1.0
-    folds: int = 5
+    folds: Any = 5

@@ -4,6 +4,7 @@ import numpy as np
 
 from ..problem.curve import Curve
 from ..problem.problem import Problem
+from . import first_order
 from .curves import solve_curve
 from .forms import linear_form
 from .linear import solve_linear
@@ -21,6 +22,8 @@ def solve(problem: Problem, schedule: Schedule = LOCAL) -> Solution:
 
 
 def chunks(problem: Problem) -> list[slice]:
+    if first_order.applies(problem):
+        return first_order.chunks(problem)
     if problem.n_members == 1:
         return [slice(0, 1)]
     form = linear_form(problem)
@@ -34,6 +37,8 @@ def chunks(problem: Problem) -> list[slice]:
 
 def _solve_chunk(batch: Problem, members: slice) -> Solution:
     problem = batch.take(members)
+    if first_order.applies(problem):
+        return first_order.solve_chunk(problem)
     has_data = np.broadcast_to(problem.observations.used.any(1), problem.n_members)
     part = problem if has_data.all() else problem.take(np.flatnonzero(has_data))
     form = linear_form(problem if not has_data.any() else part)

@@ -147,7 +147,7 @@ def _count(spikes: Any, times: NDArray, where: Any) -> Any:
 
 
 def read_response(y: Any, family: Distribution) -> tuple[NDArray, list[Any] | None]:
-    """`y` as numbers, and its members' labels. Classes count from 0 in the order of their levels."""
+    """`y` as numbers, and its members' labels. Classes count from 0 in their levels' order."""
     y = y.value if isinstance(y, Each) else y
     if isinstance(y, np.ndarray) and y.dtype.kind in "biuf":
         return numeric(y, "y"), None

@@ -1,8 +1,8 @@
 """A penalty as numbers for each member and parameter."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,31 @@ from .._types import NDArray
 from ..penalties import ElasticNet, Quadratic
 from .arrays import Each, Members, members_first, numeric, pick
 from .parameters import Layout, assign
+
+_MOST_DENSE = 300  # parameters; a larger identity matrix is a view of one row
+
+
+class Path(NamedTuple):
+    """What cross-validation found for each member.
+
+    Attributes:
+        strengths: Those that were tried, descending, `(*batch, k)`.
+        deviance: The held-out deviance of each, summed over the folds.
+        strength: The one that was chosen, `(*batch,)`.
+    """
+
+    strengths: NDArray
+    deviance: NDArray
+    strength: NDArray
+
+
+class Tuned(NamedTuple):
+    """A penalty whose strength is yet to be chosen."""
+
+    index: NDArray  # type: ignore[assignment]
+    l1_ratio: float
+    strengths: NDArray | None  # descending; None to lay them out for each member
+    folds: Any
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,19 +44,42 @@ class Penalty:
     l1: NDArray  # (members or 1, size)
     l2: NDArray  # (members or 1, size)
     matrix: NDArray  # (size, size); the identity, but for the blocks of a `Quadratic`
+    has_matrix: bool = True  # False where it is known to be the identity
+    paths: Mapping[Any, Path] = field(default_factory=dict)  # by name, or None for the whole
 
     def take(self, members: Members) -> "Penalty":
-        return replace(self, l1=pick(self.l1, members), l2=pick(self.l2, members))
+        paths = {key: Path(*[a[members] for a in path]) for key, path in self.paths.items()}
+        return replace(self, l1=pick(self.l1, members), l2=pick(self.l2, members), paths=paths)
+
+    def with_strength(self, index: NDArray, l1_ratio: float, strength: NDArray) -> "Penalty":
+        """With (members or 1,) `strength` on the entries at `index`."""
+        l1 = assign(self.l1.copy(), index, strength * l1_ratio, "penalty")
+        l2 = assign(self.l2.copy(), index, strength * (1 - l1_ratio), "penalty")
+        return replace(self, l1=l1, l2=l2)
+
+    def report(self, shaped: Callable[[NDArray], NDArray]) -> Path | dict[str, Path] | None:
+        paths = {name: Path(*map(shaped, path)) for name, path in self.paths.items()}
+        return paths[None] if None in paths else paths or None
+
+
+def identity(size: int) -> NDArray:
+    if size <= _MOST_DENSE:
+        return np.eye(size)
+    return np.lib.stride_tricks.sliding_window_view(np.eye(1, 2 * size - 1, size - 1)[0], size)[
+        ::-1
+    ]
 
 
 def read_penalty(
     penalty: Any, layout: Layout, default: NDArray, batch: tuple[int, ...]
-) -> Penalty | None:
-    """`default` holds the positions that a penalty without names applies to."""
-    if penalty is None:
-        return None
-    size = len(layout.names)
-    l1, l2, matrix = np.zeros((1, size)), np.zeros((1, size)), np.eye(size)
+) -> tuple[Penalty, dict[Any, Tuned]]:
+    """The penalty, and its parts that cross-validation has yet to give a strength.
+
+    `default` holds the positions that a penalty without names applies to.
+    """
+    size, tuned = len(layout.names), {}
+    whole = Penalty(np.zeros((1, size)), np.zeros((1, size)), identity(size), False)
+    is_taken = np.zeros(size, bool)
     for name, part in penalty.items() if isinstance(penalty, Mapping) else [(None, penalty)]:
         if not isinstance(part, ElasticNet | Quadratic):
             raise ValueError(
@@ -39,22 +87,41 @@ def read_penalty(
                 f"them by name, or 'firth'; got {part!r}"
             )
         index = default if name is None else layout.find("penalty", name).ravel()
-        strength = _strength(part.strength, batch)
+        if is_taken[index].any():
+            raise ValueError(f"penalty: {name!r} is penalised twice")
+        is_taken[index] = True
+        if not len(index):
+            continue
         ratio = part.l1_ratio if isinstance(part, ElasticNet) else 0.0
-        l1 = assign(l1, index, strength * ratio, "penalty")
-        l2 = assign(l2, index, strength * (1 - ratio), "penalty")
         if isinstance(part, Quadratic):
+            matrix = whole.matrix.copy()
             matrix[np.ix_(index, index)] = _matrix(part.matrix, len(index))
-    return Penalty(l1, l2, matrix)
+            whole = replace(whole, matrix=matrix, has_matrix=True)
+        if isinstance(part.strength, str) and part.strength == "cv":
+            tuned[name] = Tuned(index, ratio, None, part.folds)
+        elif (strength := _strength(part.strength, batch)).ndim == 2:
+            tuned[name] = Tuned(index, ratio, np.unique(strength)[::-1], part.folds)
+        else:
+            whole = whole.with_strength(index, ratio, strength)
+    return whole, tuned
 
 
 def _strength(strength: Any, batch: tuple[int, ...]) -> NDArray:
-    if isinstance(strength, Each):
-        values = members_first(numeric(strength.value, "penalty"), batch, "penalty")
-    else:
-        values = numeric(strength, "penalty")[None]
-    if values.ndim != 1 or not (np.isfinite(values) & (values >= 0)).all():
-        raise ValueError("penalty: the strength must be a finite number that is not negative")
+    """(members or 1,), or (1, k) for a list to choose from."""
+    is_own = isinstance(strength, Each)
+    values = numeric(
+        strength.value if is_own else np.nan if isinstance(strength, str) else strength, "penalty"
+    )
+    values = members_first(values, batch, "penalty") if is_own else values[None]
+    if (
+        values.ndim > 2 - is_own
+        or not values.size
+        or not (np.isfinite(values) & (values >= 0)).all()
+    ):
+        raise ValueError(
+            "penalty: the strength must be a finite number that is not negative, gj.each of one "
+            "for each member, a list to choose from, or 'cv'"
+        )
     return values.astype(float)
 
 

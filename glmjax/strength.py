@@ -1,0 +1,148 @@
+"""Each member's penalty strength, chosen by cross-validation along a warm-started path."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from . import measures
+from ._types import NDArray
+from .engine import Schedule, Status, first_order, solve
+from .engine.matrix_free import Lanes, Loss
+from .engine.schedule import split
+from .engine.starts import filled
+from .problem.arrays import pick
+from .problem.curve import Curve
+from .problem.penalty import Path, Tuned
+from .problem.problem import Problem
+
+_N_STRENGTHS = 30
+_CHUNK_OBSERVATIONS = 2**22
+
+
+def choose_strengths(problem: Problem, tuned: Mapping[Any, Tuned], schedule: Schedule) -> Problem:
+    """Several penalties are tuned one after another, twice round, from the middle of each list."""
+    assert problem.penalty is not None
+    folds = {name: _read_folds(part.folds, problem.n_rows) for name, part in tuned.items()}
+    most = max(
+        1, min(_CHUNK_OBSERVATIONS // (5 * problem.n_rows), 2**22 // problem.parameters.size**2)
+    )
+    chunks = split(problem.n_members, max(most, first_order.is_large(problem) * 8), 4)
+    parts = list(schedule.map(_tune, (problem, tuned, folds), chunks))
+    arrays = [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
+    paths = {name: Path(*[array[:, i] for array in arrays]) for i, name in enumerate(tuned)}
+    penalty = problem.penalty
+    for name, part in tuned.items():
+        count = _N_STRENGTHS if part.strengths is None else len(part.strengths)
+        strengths, deviance, strength = paths[name]
+        paths[name] = Path(strengths[:, :count], deviance[:, :count], strength)
+        penalty = penalty.with_strength(part.index, part.l1_ratio, strength)
+    return replace(problem, penalty=replace(penalty, paths=paths))
+
+
+def _with(problem: Problem, part: Tuned, strength: NDArray) -> Problem:
+    assert problem.penalty is not None
+    return replace(
+        problem, penalty=problem.penalty.with_strength(part.index, part.l1_ratio, strength)
+    )
+
+
+def _tune(shared: tuple[Problem, Mapping[Any, Tuned], Mapping[Any, Any]], members: slice) -> Path:
+    """Arrays of (members, penalties, ...), with NaN after the end of a shorter list."""
+    problem, tuned, folds = shared[0].take(members), shared[1], shared[2]
+    grids = [_strengths(problem, part, list(tuned.values())) for part in tuned.values()]
+    shape = (problem.n_members, len(grids), max(grid.shape[1] for grid in grids))
+    path = Path(np.full(shape, np.nan), np.full(shape, np.nan), np.empty(shape[:2]))
+    for part, grid in zip(tuned.values(), grids, strict=True):
+        problem = _with(problem, part, grid[:, grid.shape[1] // 2])
+    for i, (name, part) in list(enumerate(tuned.items())) * min(len(tuned), 2):
+        grid = grids[i]
+        deviance = _held_out_deviance(problem, part, grid, folds[name])
+        best = np.nan_to_num(deviance, nan=np.inf, posinf=np.inf).argmin(1)  # the strongest of ties
+        path.strengths[:, i, : grid.shape[1]], path.deviance[:, i, : grid.shape[1]] = grid, deviance
+        path.strength[:, i] = grid[np.arange(len(grid)), best]
+        problem = _with(problem, part, path.strength[:, i])
+    return path
+
+
+def _read_folds(folds: Any, n_rows: int) -> int | NDArray:
+    if isinstance(folds, int | np.integer) and 2 <= folds <= n_rows:
+        return int(folds)
+    if np.shape(folds) != (n_rows,) or len(np.unique(np.asarray(folds))) < 2:
+        raise ValueError(f"penalty: folds must be a number from 2 to {n_rows}, or each row's fold")
+    return np.unique(np.asarray(folds), return_inverse=True)[1]
+
+
+def _fold_of_rows(folds: int | NDArray, used: NDArray) -> NDArray:
+    """(members or 1, rows). Each member's used rows are cut as scikit-learn's KFold cuts them."""
+    if not isinstance(folds, int):
+        return folds[None]
+    rank, (size, extra) = used.cumsum(1) - 1, np.divmod(used.sum(1, keepdims=True), folds)
+    return np.maximum(rank // (size + 1), (rank - extra) // np.maximum(size, 1))
+
+
+def _held_out_deviance(problem: Problem, part: Tuned, grid: NDArray, folds: Any) -> NDArray:
+    """(members, strengths). All folds of all members are one batch at each strength."""
+    used, count = problem.observations.used, problem.n_members
+    n_folds = folds if isinstance(folds, int) else folds.max() + 1
+    members, fold = np.repeat(np.arange(count), n_folds), np.tile(np.arange(n_folds), count)
+    batch = problem.take(members)
+    is_held_out = pick(_fold_of_rows(folds, used), members) == fold[:, None]
+    train, test = (
+        replace(batch, observations=replace(batch.observations, where=pick(used, members) & rows))
+        for rows in (~is_held_out, is_held_out)
+    )
+    deviance = np.empty((len(members), grid.shape[1]))
+    for step, strength in enumerate(grid[members].T):
+        solution = solve(_with(train, part, strength))
+        is_sound = solution.status[:, None] <= Status.BOUNDARY
+        train = replace(train, hint=np.where(is_sound, solution.theta, np.nan))
+        totals = measures.totals(test, solution)
+        # Deviances under different shapes do not compare; likelihoods do.
+        score = 2 * totals.loss if problem.n_shapes else totals.deviance
+        deviance[:, step] = np.where(totals.nobs > 0, score, 0.0)
+    return deviance.reshape(count, n_folds, -1).sum(1)
+
+
+def _strengths(problem: Problem, part: Tuned, tuned: list[Tuned]) -> NDArray:
+    """(members, strengths), from one that leaves nothing of the fit to one that does nothing."""
+    if part.strengths is not None:
+        return np.tile(part.strengths, (problem.n_members, 1))
+    assert problem.penalty is not None
+    slope, curvature = (values[:, part.index] for values in _at_null(problem, tuned))
+    top, bottom = 100 * curvature.max(1), 1e-4 * np.where(curvature > 0, curvature, np.inf).min(1)
+    if problem.penalty.has_matrix:
+        values = np.linalg.eigvalsh(problem.penalty.matrix[np.ix_(part.index, part.index)])
+        top, bottom = top / values[values >= 1e-10 * values[-1]][0], bottom / values[-1]
+    if part.l1_ratio:  # as in glmnet, from the weakest lasso that leaves only zeros
+        zeros = 1.001 * np.abs(slope).max(1) / part.l1_ratio
+        top = np.where(zeros > 0, zeros, top)
+        is_wide = problem.observations.used.sum(1) < 2 * len(part.index)
+        bottom = np.minimum(
+            top * np.where(is_wide, 1e-2, 1e-4), np.inf if part.l1_ratio == 1 else 100 * bottom
+        )
+    is_sound = np.isfinite(top + bottom) & (bottom > 0)  # a member with no data has no scale
+    return np.geomspace(
+        np.where(is_sound, top, 1.0), np.where(is_sound, bottom, 1e-4), _N_STRENGTHS, axis=1
+    )
+
+
+def _at_null(problem: Problem, tuned: list[Tuned]) -> tuple[NDArray, NDArray]:
+    """The score and the information for each unit of weight, with what is tuned held at zero."""
+    null, parameters = problem, problem.parameters
+    if not isinstance(problem.predictor, Curve):  # a curve may have no meaning there
+        held = np.isin(np.arange(parameters.size), np.concatenate([part.index for part in tuned]))
+        zero = np.clip(0.0, parameters.lower, parameters.upper)
+        null = replace(problem, parameters=parameters.holding(held, zero))
+    theta = filled(solve(null).theta, first_order.neutral_start(problem))
+
+    def local(members: slice) -> NDArray:
+        lanes = Lanes(replace(problem.take(members), penalty=None))
+        point = lanes.centred(theta[members])
+        return np.stack([lanes.map(Loss.at, point).gradient, first_order.diagonal(lanes, point)])
+
+    slope, curvature = np.hstack([local(members) for members in first_order.chunks(problem)])
+    if isinstance(problem.predictor, Curve):  # what the score would be at zero
+        slope = curvature * theta
+    return slope / problem.total_weight[:, None], curvature / problem.total_weight[:, None]

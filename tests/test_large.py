@@ -43,13 +43,13 @@ def exact(X, y):
 
 
 def test_agrees_with_statsmodels_in_any_units(as_large, X, Y):
-    X = X * [1e-6, 1, 1e6] + [0, 1e4, 0]
-    fit = as_large(X, Y)
+    units = np.array([1e-6, 1, 1e6])
+    fit = as_large(X * units + [0, 1e4, 0], Y)
     assert (fit.status == "converged").all()
     for member, y in enumerate(Y.T):
-        other = exact(X - [0, 1e4, 0], y)
-        assert_allclose(fit.coef[member, 1:], other.params[1:], rtol=1e-6)
-        assert_allclose(fit.stderr[member, 1:], other.bse[1:], rtol=1e-6)
+        other = exact(X, y)
+        assert_allclose(fit.coef[member, 1:] * units, other.params[1:], atol=1e-7)
+        assert_allclose(fit.stderr[member, 1:] * units, other.bse[1:], rtol=1e-6)
         assert_allclose(fit.deviance[member], other.deviance)
 
 

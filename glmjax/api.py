@@ -296,7 +296,7 @@ def _with_method(problem: Problem, options: Options) -> Problem:
     if optimizer is not None:
         if not hasattr(optimizer, "init") or not hasattr(optimizer, "update"):
             raise ValueError(
-                f"optimizer: expected an optax optimiser such as optax.adam(0.01), got {optimizer!r}"
+                f"optimizer: expected an optax one such as optax.adam(0.01), got {optimizer!r}"
             )
         problem = replace(problem, optimizer=optimizer)
     if max_steps is None:
@@ -319,9 +319,8 @@ def _finish(problem: Problem, response: _Response, options: Options) -> Fit:
         "fewer members at a time",
     )
     cov = read_cov(options.get("cov", "expected"), problem)
-    schedule = Schedule(
-        *[options.get(name) for name in ("progress", "devices", "executor", "checkpoint")]
-    )
+    where_to_run: Any = map(options.get, ("progress", "devices", "executor", "checkpoint"))
+    schedule = Schedule(*where_to_run)
     if (penalty := options.get("penalty")) is not None and not problem.firth:
         problem = _penalised(problem, penalty, batch, schedule)
     solution = solve(problem, schedule)

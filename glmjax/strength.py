@@ -140,7 +140,7 @@ def _at_null(problem: Problem, tuned: list[Tuned]) -> tuple[NDArray, NDArray]:
     def local(members: slice) -> NDArray:
         lanes = Lanes(replace(problem.take(members), penalty=None))
         point = lanes.centred(theta[members])
-        return np.stack([lanes.map(Loss.at, point).gradient, first_order.diagonal(lanes, point)])
+        return np.stack([lanes.map(Loss.at, point).gradient, lanes.diagonal(point)])
 
     slope, curvature = np.hstack([local(members) for members in first_order.chunks(problem)])
     if isinstance(problem.predictor, Curve):  # what the score would be at zero

@@ -111,7 +111,9 @@ def test_classes_may_be_text_or_categories(X, Y):
     hit = Y[:, 0] > 1
     wanted = gj.glm(X, hit, family="binomial").coef
     words = np.where(hit, "hit", "miss")
-    assert_allclose(gj.glm(X, pd.Categorical(words, ["miss", "hit"]), family="binomial").coef, wanted)
+    assert_allclose(
+        gj.glm(X, pd.Categorical(words, ["miss", "hit"]), family="binomial").coef, wanted
+    )
     assert_allclose(gj.glm(X, words, family="binomial").coef, -wanted)
     with pytest.raises(ValueError, match="y: text has no order"):
         gj.glm(X, words, family="ordinal")

@@ -28,9 +28,10 @@ def Y(rng, X):
 
 @pytest.fixture
 def as_large(monkeypatch):
-    def fit(*arguments, **options):
+    def fit(*arguments, most_exact=0, **options):
         with monkeypatch.context() as patch:
             patch.setattr(first_order, "is_large", lambda problem: True)
+            patch.setattr(first_order, "_MOST_EXACT", most_exact)
             result = gj.glm(*arguments, family="poisson", **options)
         assert result.solution.cov is None
         return result
@@ -86,6 +87,13 @@ def test_collinear_and_constant_columns_are_unidentified(as_large, X, Y):
         assert (fit.status == "unidentified").all()
         assert_array_equal(np.isfinite(fit.stderr[0]), known)
         assert_allclose(fit.deviance[0], exact(X[:, :2], Y[:, 0]).deviance)
+
+
+def test_newton_takes_over_where_it_is_within_reach(as_large, X, Y):
+    X[:, 2] = 2 * X[:, 1]
+    with pytest.warns(gj.FitWarning):
+        fit = as_large(X, Y, most_exact=10)
+    assert_allclose(fit.coef[0], [*exact(X[:, :2], Y[:, 0]).params, np.nan])
 
 
 def test_the_step_limit_is_reported(as_large, X, Y):

@@ -14,9 +14,9 @@ _SHORTEST_STEP = 1e-20
 
 class Descent(NamedTuple):
     point: Point
-    steps: Array
-    decrement: Array  # twice the drop that the score promises, were the information diagonal
-    is_stuck: Array
+    steps: Any
+    decrement: Any  # twice the drop that the score promises, were the information diagonal
+    is_stuck: Any
 
 
 class _Face(NamedTuple):

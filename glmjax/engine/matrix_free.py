@@ -41,10 +41,10 @@ class Common(NamedTuple):
 
 
 class Point(NamedTuple):
-    theta: Array
-    loss: Array
-    noise: Array  # the rounding error of `loss`
-    gradient: Array  # of all but the lasso
+    theta: Any
+    loss: Any
+    noise: Any  # the rounding error of `loss`
+    gradient: Any  # of all but the lasso
 
 
 @dataclass(frozen=True)
@@ -132,6 +132,7 @@ class Lanes:
         none = np.zeros((1, parameters.size))
         l1, l2 = (none, none) if penalty is None else (penalty.l1 * n, penalty.l2 * n)
         matrix = penalty.matrix if penalty is not None and penalty.has_matrix else None
+        self.dispersion = np.where(problem.dispersion_guess > 0, problem.dispersion_guess, 1.0)
         self.centre = None
         if isinstance(predictor, Curve):
             self._function, inputs, common = predictor.function, predictor.inputs, (None, None)
@@ -157,6 +158,16 @@ class Lanes:
         coef = self._coefficients(theta).copy()
         coef[:, :, 0] += sign * np.vecdot(coef, self.centre[:, None])
         return np.hstack([theta[:, : self.problem.n_shapes], coef.reshape(len(coef), -1)])
+
+    def diagonal(self, theta: NDArray) -> NDArray:
+        """Of the information; zero for a column that is constant beside an intercept."""
+        values: NDArray = self.map(Loss.diagonal, theta)
+        if self.centre is None:  # a parameter may come to matter once the others have moved
+            return np.where(values > 0, values, values.mean(1, keepdims=True))
+        first = self.problem.n_shapes
+        means = np.tile(self.centre, self.problem.family.n_predictors)
+        values[:, first:] *= values[:, first:] > 1e-22 * means**2 * values[:, first, None]
+        return values
 
     def map(self, work: Callable[..., Any], *arguments: NDArray, settings: Any = ()) -> Any:
         """`work(loss, *arguments, *settings)` for each member; `settings` select the program."""

@@ -152,7 +152,8 @@ def read_response(y: Any, family: Distribution) -> tuple[NDArray, list[Any] | No
     if isinstance(y, np.ndarray) and y.dtype.kind in "biuf":
         return numeric(y, "y"), None
     labels = list(y) if isinstance(y, Mapping) else column_names(y)
-    if isinstance(y, Mapping) or any(map(_is_classes, getattr(y, "dtypes", ()) if labels else ())):
+    is_frame = labels is not None and library(y) in ("pandas", "polars")
+    if isinstance(y, Mapping) or (is_frame and any(map(_is_classes, y.dtypes))):
         columns = [read_response(y[label], family)[0] for label in labels or ()]
         if len({column.shape for column in columns}) != 1 or columns[0].ndim != 1:
             raise ValueError("y: its entries must be vectors of one length")
@@ -172,7 +173,7 @@ def require_observations_first(inputs: Mapping[str, Any], y: NDArray) -> None:
     name, x = next(iter(inputs.items()))
     while isinstance(x, Each | Mapping):
         x = x.value if isinstance(x, Each) else next(iter(x.values()), None)
-    n_rows = len(x) if isinstance(x, list) or getattr(x, "shape", ()) else None
+    n_rows = len(x) if isinstance(x, list) else (*getattr(x, "shape", ()), None)[0]
     if n_rows != len(y) and n_rows in y.shape[1:]:
         raise ValueError(
             f"y: its shape is {y.shape}, but {name} has {n_rows} rows; transpose y so that "

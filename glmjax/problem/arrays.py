@@ -40,7 +40,7 @@ def _converted(value: Any, argument: str) -> NDArray:
         return np.asarray(value.toarray())
     try:
         if isinstance(value, np.ma.MaskedArray):
-            return value.astype(float).filled(np.nan)
+            return np.ma.filled(value.astype(float), np.nan)
         if library(value) == "pandas" and value.ndim == 2 and len(set(value.dtypes)) > 1:
             return np.column_stack([numeric(column, argument) for _, column in value.items()])
         array = np.asarray(value)

@@ -218,11 +218,27 @@ def _cleaned(
     return tuple(cleaned), blank
 
 
+class _Columns(dict[Any, Any]):
+    """x as a function sees it, which reads an entry as `x["dose"]` or, as of a frame, `x.dose`."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(f"x has no numeric entry {name!r}")
+        return self[name]
+
+
+jax.tree_util.register_pytree_node(  # so that a jitted function can take it
+    _Columns,
+    lambda x: (list(x.values()), tuple(x)),
+    lambda keys, values: _Columns(zip(keys, values, strict=True)),
+)
+
+
 def _freeze(
     model: Model, layout: Layout, reading: Reading, inputs: Sequence[NDArray], n_predictors: int
 ) -> Function:
     def call(values: Sequence[Array], rows: Sequence[Array]) -> Any:
-        x = dict(zip(reading.keys, rows, strict=True))
+        x = _Columns(zip(reading.keys, rows, strict=True))
         params = dict(zip(layout.groups, values, strict=True))
         if model.by is not None:
             level = x.pop(model.by)
@@ -282,4 +298,4 @@ def read_curve(
             continue
         inputs, blank = _cleaned(inputs, reading, function, used)
         return Curve(model, function, layout, reading, inputs, n_predictors, blank)
-    raise explain(errors[0]) from None
+    raise explain(errors, model.function) from None

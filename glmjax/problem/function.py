@@ -1,6 +1,7 @@
 """A user's mean function, frozen and understood; and plain messages where it cannot be."""
 
 import math
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -86,10 +87,10 @@ def freeze(
 ) -> Function:
     """Trace `call(values, inputs)` as it stands now. `inputs` give shapes and types."""
 
-    def checked(values: Any, rows: Any) -> Array:
-        return _as_predictors(call(values, rows), len(rows[0]), n_predictors)
+    def trace(n_rows: int, may_be_constant: bool = True) -> Traced:
+        def checked(values: Any, rows: Any) -> Array:
+            return _as_predictors(call(values, rows), n_rows, n_predictors, may_be_constant)
 
-    def trace(n_rows: int) -> Traced:
         values = [jax.ShapeDtypeStruct(shape, float) for shape in shapes.values()]
         rows = [jax.ShapeDtypeStruct((n_rows, *a.shape[1:]), a.dtype) for a in inputs]
         return Traced(checked, values, rows)
@@ -111,14 +112,19 @@ def freeze(
                 return remember(probe, row, True)
     except Exception:  # it may need the true number of rows; any real fault recurs below
         pass
-    whole = trace(len(inputs[0]))
+    whole = trace(len(inputs[0]), may_be_constant=False)
     return remember(whole, whole, False)
 
 
-def _as_predictors(result: Any, n_rows: int, n_predictors: int) -> Array:
+def _as_predictors(result: Any, n_rows: int, n_predictors: int, may_be_constant: bool) -> Array:
     if result is None or isinstance(result, tuple | list | dict):
         raise ValueError(f"model: it must return one array, not {type(result).__name__}")
     result = jnp.asarray(result)
+    if not result.ndim and not may_be_constant:
+        raise ValueError(
+            "model: it returns one number for all of x; return the mean of each observation, "
+            "not a sum or a loss"
+        )
     wanted = (n_rows,) if n_predictors == 1 else (n_rows, n_predictors)
     if result.shape not in ((), wanted, (n_rows, n_predictors)) or jnp.iscomplexobj(result):
         raise ValueError(
@@ -129,32 +135,39 @@ def _as_predictors(result: Any, n_rows: int, n_predictors: int) -> Array:
     return jnp.broadcast_to(rows.astype(float), (n_rows, n_predictors))
 
 
-def explain(error: Exception) -> ValueError:
-    """The cause and the fix of an error that a user's function raised under tracing."""
-    if isinstance(error, ValueError) and str(error).startswith(("model:", "x:")):
-        return error
-    if isinstance(error, jax.errors.TracerArrayConversionError):
-        advice = (
-            "it hands a parameter or x to NumPy or SciPy, which JAX cannot differentiate; use "
-            "jax.numpy (jnp.exp in place of np.exp) and jax.scipy"
-        )
-    elif isinstance(error, jax.errors.TracerBoolConversionError):
-        advice = (
-            "it branches in Python (if, and, or, min, max) on a parameter or x; use "
-            "jnp.where(condition, a, b), jnp.minimum or jnp.maximum"
-        )
-    elif isinstance(error, jax.errors.ConcretizationTypeError):
-        advice = (
-            "it needs a parameter or x as a Python number, as float() and the math module do; "
-            "use jax.numpy"
-        )
-    elif isinstance(error, jax.errors.NonConcreteBooleanIndexError) or "immutable" in str(error):
-        advice = "it selects or assigns by index; use jnp.where(condition, a, b)"
-    elif isinstance(error, KeyError):
-        advice = f"it reads x[{error}], which is not among the numeric entries of x"
-    else:
-        advice = (
-            f"calling it raised {type(error).__name__}: {str(error).splitlines()[0:1]}. "
-            "Each parameter is a scalar unless its start is an array"
-        )
-    return ValueError(f"model: {advice}")
+_ADVICE = {
+    "TracerArrayConversionError": "it hands a parameter or x to NumPy or SciPy, which JAX cannot "
+    "differentiate; use jax.numpy (jnp.exp in place of np.exp) and jax.scipy",
+    "TracerBoolConversionError": "it branches in Python (if, and, or, min, max) on a parameter or "
+    "x; use jnp.where(condition, a, b), jnp.minimum or jnp.maximum",
+    "ConcretizationTypeError": "it needs a parameter or x as a Python number, as float() and the "
+    "math module do; use jax.numpy",
+    "NonConcreteBooleanIndexError": "it selects by a condition; use jnp.where(condition, a, b)",
+    "immutable": "it assigns into an array; use jnp.where(condition, a, b)",
+    "element with a sequence": "it puts a parameter or x into a NumPy array; use jax.numpy",
+    "string indexing": "it reads x by name, but x is an array; pass a dict or a data frame",
+}
+
+
+def explain(errors: Sequence[Exception], function: Callable[..., Any]) -> ValueError:
+    """The cause and the fix, from the errors that each way of calling `function` raised."""
+    for error in errors:
+        if isinstance(error, ValueError) and str(error).startswith(("model:", "x:")):
+            return error
+        summary = type(error).__name__ + str(error).partition("\n")[0]
+        if isinstance(error, KeyError):
+            advice = f"it reads x[{error}], which is not among the numeric entries of x"
+        else:
+            advice = next((advice for sign, advice in _ADVICE.items() if sign in summary), "")
+        if advice:
+            return ValueError(f"model: {advice}{_place(error, function)}")
+    return ValueError(
+        f"model: calling it raised {errors[0]!r}{_place(errors[0], function)}. Each parameter is "
+        "a scalar unless its start is an array"
+    )
+
+
+def _place(error: Exception, function: Callable[..., Any]) -> str:
+    file = getattr(getattr(function, "__code__", None), "co_filename", None)
+    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == file]
+    return f" (line {frames[-1].lineno}: {frames[-1].line})" if frames and frames[-1].line else ""

@@ -109,7 +109,7 @@ def _items(argument: str, values: Any) -> Iterator[tuple[str, Any]]:
 
 def start_shapes(batch: tuple[int, ...], *dicts: Any) -> dict[str, tuple[int, ...]]:
     """The shape that each parameter is given by its start or fixed value."""
-    shapes = {}
+    shapes: dict[str, tuple[int, ...]] = {}
     for argument, values in zip(("start", "fixed"), dicts, strict=True):
         for name, value in _items(argument, values):
             shape = _per_member(argument, name, value, batch).shape[1:]

@@ -59,7 +59,7 @@ class Penalty:
 
     def report(self, shaped: Callable[[NDArray], NDArray]) -> Path | dict[str, Path] | None:
         paths = {name: Path(*map(shaped, path)) for name, path in self.paths.items()}
-        return paths[None] if None in paths else paths or None
+        return paths.get(None, paths or None)
 
 
 def identity(size: int) -> NDArray:
@@ -133,6 +133,14 @@ def _matrix(matrix: Any, size: int) -> NDArray:
             f"coefficient (the intercept is free), not {values.shape}"
         )
     values = (values + values.T) / 2
-    if not np.isfinite(values).all() or np.linalg.eigvalsh(values)[0] < -1e-8 * abs(values).max():
+    if not np.isfinite(values).all() or not _is_semidefinite(values):
         raise ValueError("penalty: the matrix must be finite and positive semi-definite")
     return values
+
+
+def _is_semidefinite(matrix: NDArray) -> bool:
+    try:
+        np.linalg.cholesky(matrix + 1e-8 * (abs(matrix).max() or 1.0) * np.eye(len(matrix)))
+    except np.linalg.LinAlgError:
+        return False
+    return True

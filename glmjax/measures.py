@@ -9,15 +9,16 @@ import jax
 import numpy as np
 
 from ._types import Array, NDArray
-from .engine import Solution, solve
+from .engine import Solution, Status, solve
 from .engine.fields import field_eta
 from .engine.schedule import LOCAL, split
 from .engine.solver import join, take
 from .engine.terms import Noise
-from .links import LINKS
+from .links import LINKS, Link
 from .problem.arrays import pad
 from .problem.curve import Curve
 from .problem.design import Design
+from .problem.observations import Observations
 from .problem.parameters import Layout, read_parameters
 from .problem.problem import Problem, Rows
 
@@ -44,17 +45,20 @@ class Totals(NamedTuple):
 
 
 def over_members(
-    work: Callable[[Problem, Solution], Any], problem: Problem, solution: Solution
+    work: Callable[..., Any], problem: Problem, *records: Any, is_wide: bool = False
 ) -> Any:
-    """`work` on chunks of members that fit in memory, its arrays or named tuples joined."""
+    """`work(problem, *records)` on chunks of members that fit in memory, its results joined.
+
+    Records and results are arrays or named tuples of them. Work that `is_wide` holds a number for
+    each row and parameter.
+    """
 
     def on_chunk(_: None, members: slice) -> Any:
-        return work(problem.take(members), take(solution, members))
+        parts = [take(r, members) if isinstance(r, tuple) else r[members] for r in records]
+        return work(problem.take(members), *parts)
 
-    n_rows = max(problem.n_rows, 1)
-    chunks = split(
-        problem.n_members, max(_CHUNK_OBSERVATIONS // n_rows, 1), max(2**16 // n_rows, 1)
-    )
+    size = max(problem.n_rows, 1) * (problem.parameters.size if is_wide else 1)
+    chunks = split(problem.n_members, max(_CHUNK_OBSERVATIONS // size, 1), max(2**16 // size, 1))
     parts = list(LOCAL.map(on_chunk, None, chunks))
     return join(parts) if isinstance(parts[0], tuple) else np.concatenate(parts)
 
@@ -135,12 +139,25 @@ def predicted(
     return over_rows(_expected, noise, rows, theta[:, : problem.n_shapes], eta)
 
 
-def row_values(problem: Problem, solution: Solution, eta: NDArray | None = None) -> RowValues:
-    """Values in rows that are absent mean nothing."""
+def on_rows(
+    function: Callable[..., Any], problem: Problem, solution: Solution, eta: NDArray | None = None
+) -> Any:
+    """`over_rows` on the problem's own rows. Values in rows that are absent mean nothing."""
     observations, noise = problem.observations, Noise(problem.family, problem.link)
     rows = _as_rows(problem.sample.y, observations.offset, observations.exposure)
     eta = eta_of(problem, solution) if eta is None else eta
-    return over_rows(_row_values, noise, rows, solution.theta[:, : problem.n_shapes], eta)
+    return over_rows(function, noise, rows, solution.theta[:, : problem.n_shapes], eta)
+
+
+def row_values(problem: Problem, solution: Solution, eta: NDArray | None = None) -> RowValues:
+    return on_rows(_row_values, problem, solution, eta)
+
+
+def saturated_loss(problem: Problem, solution: Solution) -> NDArray:
+    """Each row's loss if its mean were its response."""
+    y = problem.sample.y
+    plain = replace(problem, link=LINKS["identity"], observations=Observations(y))
+    return row_values(plain, solution, y[:, None]).loss
 
 
 def pearson_residuals(problem: Problem, values: RowValues) -> NDArray:
@@ -201,29 +218,52 @@ def constant_problem(problem: Problem) -> Problem:
     )
 
 
-def null_totals(problem: Problem, solution: Solution) -> Totals:
-    """Under R's null model: a constant, but a predictor of zero for a `glm` with no intercept."""
-    family, predictor = problem.family, problem.predictor
-    shape = (problem.n_members, family.n_predictors, problem.n_rows)
-    if (
-        isinstance(predictor, Design)
-        and not predictor.has_intercept
-        and not (family.is_categorical and family.shapes)
-    ):
-        return totals(problem, solution, np.zeros(shape))
-    if family.pools_rows and problem.rows.offset is None and problem.rows.exposure is None:
-        mean = np.broadcast_to(problem.mean_response[:, None, None], shape)
-        return totals(replace(problem, link=LINKS["identity"]), solution, mean)
-    null = constant_problem(problem)
-    if family.has_saturated_model and family.shapes:  # deviances compare only at the same shapes
-        shapes = np.pad(np.nan_to_num(solution.theta[:, : problem.n_shapes]), [(0, 0), (0, 1)])
+def constant_link(problem: Problem) -> Link:
+    """The link of `constant_fit`: the identity where the constant is the mean response."""
+    observations, family = problem.observations, problem.family
+    folds_exposure = observations.exposure is None or family.exposure_power is not None
+    is_mean = family.pools_rows and observations.offset is None and folds_exposure
+    return LINKS["identity"] if is_mean else problem.link
+
+
+def constant_fit(problem: Problem, theta: NDArray | None = None) -> tuple[Problem, Solution]:
+    """The best constant mean, with the family's shapes held at those in `theta` if it is given."""
+    null, split = replace(constant_problem(problem), link=constant_link(problem)), problem.n_shapes
+    if problem.family.pools_rows and problem.rows.offset is None and problem.rows.exposure is None:
+        solution = Solution.empty(problem.n_members, 1, Status.CONVERGED)
+        solution.theta[:, 0] = problem.mean_response
+        solution.status[np.isnan(problem.mean_response)] = Status.NO_DATA
+        null.__dict__["sample"] = problem.sample  # the same, and dear to convert again
+        return null, solution
+    if theta is not None and split:
+        shapes = np.pad(np.nan_to_num(theta[:, :split]), [(0, 0), (0, 1)])
         null = replace(
-            null,
-            parameters=null.parameters.holding(
-                np.arange(shapes.shape[1]) < problem.n_shapes, shapes
-            ),
+            null, parameters=null.parameters.holding(np.arange(split + 1) < split, shapes)
         )
-    return totals(null, solve(null))
+    return null, solve(null)
+
+
+def null_totals(
+    problem: Problem, solution: Solution, held_out: Observations | None = None
+) -> Totals:
+    """Under R's null model: a constant, but a predictor of zero for a `glm` with no intercept.
+
+    It is fitted to the problem's observations, and scored on them or on others.
+    """
+    family, predictor, eta = problem.family, problem.predictor, None
+    has_level = family.is_categorical and family.shapes
+    if isinstance(predictor, Design) and not (predictor.has_intercept or has_level):
+        null, eta = problem, np.zeros((problem.n_members, family.n_predictors, problem.n_rows))
+    else:  # deviances compare only at the same shapes
+        null, solution = constant_fit(
+            problem, solution.theta if family.has_saturated_model else None
+        )
+    return totals(null if held_out is None else replace(null, observations=held_out), solution, eta)
+
+
+def unit_cov(problem: Problem, solution: Solution) -> NDArray:
+    """The inverse information at unit dispersion."""
+    return solution.cov
 
 
 def degrees_of_freedom(problem: Problem, solution: Solution) -> NDArray:
@@ -231,6 +271,8 @@ def degrees_of_freedom(problem: Problem, solution: Solution) -> NDArray:
     cost = (~problem.parameters.is_fixed & ~solution.dropped).astype(float)
     if (penalty := problem.penalty) is None:
         return cost
-    root = np.sqrt(penalty.l2 * problem.total_weight[:, None])
-    shrinkage = root * np.vecdot(solution.cov * root[:, None, :], penalty.matrix)
-    return np.where((penalty.l1 > 0) & (solution.theta == 0), 0.0, cost - shrinkage)
+    if penalty.l2.any():
+        root = np.sqrt(penalty.l2 * problem.total_weight[:, None])
+        cov = unit_cov(problem, solution)
+        cost = cost - root * np.vecdot(cov * root[:, None, :], penalty.matrix)
+    return np.where((penalty.l1 > 0) & (solution.theta == 0), 0.0, cost)

@@ -1,6 +1,6 @@
 """The result of a batch of fits."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,34 +13,23 @@ from ._types import NDArray
 from .engine import STATUS_NAMES, Schedule, Solution, Status
 from .engine.solver import take
 from .families.exponential import special
+from .inference import (
+    bootstrap,
+    comparison,
+    derived,
+    diagnostics,
+    intervals,
+    profile,
+    rescaling,
+    simulation,
+)
+from .inference.arguments import read_level
 from .inference.covariance import covariance
+from .inference.record import ByName, read_only
 from .problem.arrays import choose
 from .problem.observations import Observations, read_per_row
-from .problem.parameters import Layout
 from .problem.problem import Problem
 from .report.methods import Reports
-
-
-class ByName(dict[str, NDArray]):
-    """Values by parameter. One entry of an array parameter, such as `"w[0]"`, is a key too."""
-
-    def __init__(self, layout: Layout, values: NDArray, n_hidden: int = 0) -> None:
-        """`values` has the layout's entries on its last axis."""
-        values = read_only(values)
-        groups = list(layout.groups.items())[n_hidden:]
-        super().__init__({name: read_only(values[..., index])[()] for name, index in groups})
-        self._layout, self._values = layout, values
-
-    def __missing__(self, name: str) -> NDArray:
-        if name not in self._layout.names:
-            raise KeyError(f"{name!r} is not among {list(self)}")
-        return self._values[..., self._layout.names.index(name)][()]
-
-
-def read_only(array: Any) -> NDArray:
-    view = np.asarray(array).view()
-    view.flags.writeable = False
-    return view
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,10 +55,10 @@ class Fit(Reports):
         """Values with the members first, in the shape of the batch."""
         return read_only(values.reshape((*self.batch, *values.shape[1:])))[()]
 
-    def by_name(self, values: NDArray) -> ByName:
-        """Values with the members first and all parameters last, as a dict."""
+    def by_name(self, values: NDArray, has_ends: bool = False) -> ByName:
+        """Values with the members first and all parameters last, or before two ends, as a dict."""
         parameters = self.problem.parameters
-        return ByName(parameters.layout, self.shaped(values), parameters.n_hidden)
+        return ByName(parameters.layout, self.shaped(values), parameters.n_hidden, has_ends)
 
     def by_row(self, values: NDArray) -> NDArray:
         """(members, rows, ...) as (rows, *batch, ...)."""
@@ -89,15 +78,26 @@ class Fit(Reports):
         """(members, size), the family's shapes included."""
         return read_only(np.where(self.solution.dropped, np.nan, self.solution.theta))
 
+    def entries(self, names: Iterable[str] | None) -> NDArray:
+        """The positions of some parameters in `estimates`; by default, of all in `coef`."""
+        layout = self.problem.parameters.layout
+        if names is None:
+            return np.arange(len(layout.names))[self._shown]
+        return np.array([i for name in names for i in layout.find("params", name).flat], int)
+
+    @cached_property
+    def has_errors(self) -> NDArray:
+        """(members,): who has a fit, and no lasso, whose choice of model no formula allows for."""
+        penalty = self.problem.penalty
+        has_lasso = np.False_ if penalty is None else penalty.l1.any(1)
+        return read_only((self.solution.status < Status.MAX_STEPS) & ~has_lasso)
+
     @cached_property
     def has_se(self) -> NDArray:
         """(members, size): which estimates have a standard error."""
-        solution, penalty = self.solution, self.problem.penalty
+        solution = self.solution
         lacks = solution.undetermined | solution.at_bound | self.problem.parameters.is_fixed
-        lacks |= (solution.status >= Status.MAX_STEPS)[:, None]
-        if penalty is not None:  # a lasso has chosen the model, which no formula allows for
-            lacks |= penalty.l1.any(1, keepdims=True)
-        return read_only(~lacks)
+        return read_only(~lacks & self.has_errors[:, None])
 
     @cached_property
     def full_cov(self) -> NDArray:
@@ -143,6 +143,11 @@ class Fit(Reports):
             return np.where(self.df_resid > 0, self.df_resid, np.nan).reshape(-1)
         return np.full(self.problem.n_members, np.inf)
 
+    def quantile(self, level: float) -> NDArray:
+        """(members,): how many standard errors a Wald interval reaches on each side."""
+        share, df = (1 + read_level(level)) / 2, self.wald_df
+        return np.where(np.isinf(df), special().ndtri(share), special().stdtrit(df, share))
+
     @property
     def pvalues(self) -> Mapping[str, NDArray]:
         """Wald tests against zero by name: t where the dispersion is estimated, else normal."""
@@ -183,6 +188,15 @@ class Fit(Reports):
     def runaway(self) -> Mapping[str, NDArray]:
         """Which parameters have no finite estimate, the family's shapes included."""
         return ByName(self.problem.parameters.layout, self.shaped(self.solution.runaway))
+
+    @property
+    def penalty_path(self) -> Any:
+        """The strengths tried, their held-out deviance and the one chosen.
+
+        A dict by name where the penalty was one; `None` without cross-validation.
+        """
+        penalty = self.problem.penalty
+        return None if penalty is None else penalty.report(self.shaped)
 
     @cached_property
     def totals(self) -> measures.Totals:
@@ -238,18 +252,19 @@ class Fit(Reports):
         return self.shaped(measures.over_members(measures.loglik, self.problem, self.totals))
 
     @property
-    def _n_estimated(self) -> NDArray:
+    def n_params(self) -> NDArray:
+        """The parameters that AIC counts: those estimated, with any dispersion and shapes."""
         return self.shaped(self.parameter_costs.sum(1) + self.problem.family.estimates_dispersion)
 
     @property
     def aic(self) -> NDArray:
         """Akaike's criterion, counting any dispersion and shapes."""
-        return 2 * self._n_estimated - 2 * self.loglik
+        return 2 * self.n_params - 2 * self.loglik
 
     @property
     def bic(self) -> NDArray:
         """Schwarz's criterion."""
-        return np.log(np.maximum(self.nobs, 1)) * self._n_estimated - 2 * self.loglik
+        return np.log(np.maximum(self.nobs, 1)) * self.n_params - 2 * self.loglik
 
     def at(self, x: Any, offset: Any = None, exposure: Any = None) -> Problem:
         """The problem with the predictor, offset and exposure of new inputs, and no responses."""
@@ -282,25 +297,28 @@ class Fit(Reports):
 
         return self.by_row(measures.over_members(mean, self.at(x, offset, exposure), self.solution))
 
-    def residuals(self, kind: str = "deviance") -> NDArray:
-        """`"deviance"`, `"pearson"` or `"response"` residuals, `(n, *batch)`; NaN where absent."""
+    confint = intervals.confint
+    predict_interval = intervals.predict_interval
+    profile = profile.profile
+    derive = derived.derive
+    simulate = simulation.simulate
+    bootstrap = bootstrap.bootstrap
+    r2 = comparison.r2
+    residuals = diagnostics.residuals
+    leverage = diagnostics.leverage
+    cooks_distance = diagnostics.cooks_distance
+    time_rescaling = rescaling.time_rescaling
 
-        def deviance(problem: Problem, values: measures.RowValues) -> NDArray:
-            size = np.sqrt(problem.sample.weight * np.maximum(values.deviance, 0))
-            return size * np.sign(problem.sample.y - values.mean)
+    def __bool__(self) -> bool:
+        return True
 
-        kinds = {
-            "deviance": deviance,
-            "pearson": measures.pearson_residuals,
-            "response": lambda problem, values: problem.sample.y - values.mean,
-        }
-        residual = choose("kind", kind, kinds)
+    def __len__(self) -> int:
+        if not self.batch:
+            raise TypeError("a single fit has no length")
+        return self.batch[0]
 
-        def work(problem: Problem, solution: Solution) -> NDArray:
-            values = residual(problem, measures.row_values(problem, solution))
-            return np.where(problem.observations.used, values, np.nan)
-
-        return self.by_row(measures.over_members(work, self.problem, self.solution))
+    def __iter__(self) -> Iterator["Fit"]:
+        return (self[i] for i in range(len(self)))
 
     def __getitem__(self, index: Any) -> "Fit":
         """Some members of the batch, by position as in NumPy, or one by a label that is text."""

@@ -1,0 +1,121 @@
+"""Analysis of deviance."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._types import NDArray
+from ..engine import Schedule, solve
+from ..problem.arrays import choose
+from ..problem.curve import Curve
+from ..problem.design import Design
+from .hypothesis import asymptotic_pvalue, constant_fit, lrt
+from .nesting import require_fit
+from .record import Record
+
+if TYPE_CHECKING:
+    from ..result import Fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Anova(Record):
+    """A test of each term. Arrays are `(*batch, terms)`, but for the null's.
+
+    Attributes:
+        terms: Their names.
+        df: The coefficients that each has.
+        deviance: The drop that each brings.
+        df_resid: With the terms up to this one; in a marginal table, with all but this one.
+        resid_deviance: Likewise.
+        statistic: The drop; F where the dispersion is estimated.
+        method: `"chi-squared"`, `"F"` or `"simulation"`.
+    """
+
+    terms: tuple[str, ...]
+    df: NDArray
+    deviance: NDArray
+    df_resid: NDArray
+    resid_deviance: NDArray
+    statistic: NDArray
+    pvalue: NDArray
+    null_deviance: NDArray
+    null_df: NDArray
+    method: str
+    kind: str
+
+
+def _terms(design: Design, n_shapes: int) -> dict[str, NDArray]:
+    """The positions in theta of each term's coefficients, less the intercept's."""
+    classes = n_shapes + design.width * np.arange(design.n_predictors)
+    return {
+        name: np.add.outer(classes, columns).ravel()
+        for name, columns in (design.terms or design.columns.groups).items()
+        if not (design.has_intercept and 0 in np.ravel(columns))
+    }
+
+
+def _without(fit: "Fit", terms: list[NDArray], schedule: Schedule) -> "Fit":
+    """Refitted with those terms at zero; and, as in R, a negative binomial's theta as it was."""
+    if not terms:
+        return fit
+    problem, parameters = fit.problem, fit.problem.parameters
+    positions = np.arange(parameters.size)
+    is_absent = np.isin(positions, np.concatenate(terms)) & ~parameters.is_fixed
+    parameters = parameters.holding(is_absent, np.zeros(()))
+    if problem.n_shapes and problem.family.has_saturated_model:
+        shapes = np.nan_to_num(fit.solution.theta)
+        parameters = parameters.holding(positions < problem.n_shapes, shapes)
+    problem = replace(problem, parameters=parameters)
+    return replace(fit, problem=problem, solution=solve(problem, schedule))
+
+
+def anova(fit: "Fit", kind: str = "sequential") -> Anova:
+    """Test each term of a formula, block of a dict or column of a matrix.
+
+    A nonlinear model is one term, tested against a constant as `lrt` does.
+
+    Args:
+        fit: The full model.
+        kind: `"sequential"` adds the terms in order, as R's `anova` does. `"marginal"` takes
+            each from the full model, as R's `drop1` does.
+    """
+    require_fit("fit", fit)
+    is_sequential = choose("kind", kind, {"sequential": True, "marginal": False})
+    problem, schedule = fit.problem, fit.schedule.next_call()
+    if problem.penalty is not None or problem.firth:
+        raise ValueError("fit: a penalised deviance has no chi-squared law; use gj.lrt on two fits")
+    names: tuple[str, ...]
+    if isinstance(problem.predictor, Curve):
+        names, null = (problem.predictor.model.name,), constant_fit(fit)
+        smaller, larger = [null], [fit]
+    else:
+        terms = _terms(problem.predictor, problem.n_shapes)
+        if not terms:
+            raise ValueError("fit: it has no terms besides the intercept")
+        names, entries = tuple(terms), list(terms.values())
+        absent = [entries[i:] if is_sequential else [term] for i, term in enumerate(entries)]
+        smaller = [_without(fit, term, schedule) for term in absent]
+        larger = [*smaller[1:], fit] if is_sequential else [fit] * len(names)
+        null = smaller[0] if is_sequential else _without(fit, entries, schedule)
+
+    def column(fits: list["Fit"], name: str) -> NDArray:
+        return np.stack([getattr(each, name).reshape(-1) for each in fits], axis=1)
+
+    df = column(smaller, "df_resid") - column(larger, "df_resid")
+    drop = np.maximum(column(smaller, "deviance") - column(larger, "deviance"), 0)
+    method = "F" if problem.family.estimates_dispersion else "chi-squared"
+    with np.errstate(all="ignore"):
+        scale = np.where(df > 0, df, np.nan) * column([fit], "dispersion")
+        statistic = drop / scale if method == "F" else drop
+        pvalue = asymptotic_pvalue(problem, statistic, df, column([fit], "df_resid"))
+    if isinstance(problem.predictor, Curve):
+        test = lrt(fit)
+        method, statistic, pvalue = (
+            test.method,
+            *np.reshape([test.statistic, test.pvalue], (2, -1, 1)),
+        )
+    rows = larger if is_sequential else smaller
+    table = (df, drop, column(rows, "df_resid"), column(rows, "deviance"), statistic, pvalue)
+    values: Any = [*map(fit.shaped, table), null.deviance, null.df_resid, method, kind]
+    return Anova(fit.batch, fit.labels, names, *values)

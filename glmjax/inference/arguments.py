@@ -1,0 +1,89 @@
+"""Checks of the arguments that several kinds of inference take."""
+
+from numbers import Integral, Real
+from typing import Any, TypedDict
+
+import numpy as np
+
+from .._types import NDArray
+from ..engine import Schedule
+from ..problem.arrays import unknown_name
+from ..problem.problem import Problem
+
+
+class Scheduling(TypedDict, total=False):
+    """Where refits run, as in `fit`. Only `progress` and `devices` default to the fit's own."""
+
+    progress: bool | None
+    devices: Any
+    executor: Any
+    checkpoint: Any
+
+
+def read_schedule(schedule: Schedule, overrides: Scheduling, seed: Any = 0) -> Schedule:
+    for keyword in overrides.keys() - Scheduling.__annotations__.keys():
+        raise unknown_name("keywords", keyword, Scheduling.__annotations__)
+    if seed is None and overrides.get("checkpoint") is not None:
+        raise ValueError(
+            "seed: a job can resume from a checkpoint only with the same seed; give one"
+        )
+    return schedule.next_call(**overrides)
+
+
+def read_count(argument: str, value: Any, least: int = 1) -> int:
+    is_whole = isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())
+    if isinstance(value, bool) or not is_whole or value < least:
+        raise ValueError(f"{argument}: expected a whole number of at least {least}, got {value!r}")
+    return int(value)
+
+
+def read_level(level: Any) -> float:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise ValueError(f"level: expected a number between 0 and 1, such as 0.95, got {level!r}")
+    return float(level)
+
+
+def read_seed(seed: Any) -> int:
+    """A whole number as it is; a new one from `None` or a NumPy generator."""
+    if seed is None or isinstance(seed, np.random.Generator):
+        return int(np.random.default_rng(seed).integers(2**63))
+    return read_count("seed", seed, 0)
+
+
+def read_labels(argument: str, labels: Any, problem: Problem) -> NDArray:
+    """A label of any type for each row as 0, 1, ..., and -1 in rows that no member uses."""
+    values, used = np.asarray(labels), problem.observations.used.any(0)
+    if values.shape != used.shape:
+        raise ValueError(
+            f"{argument}: expected one label for each of the {len(used)} rows, "
+            f"got shape {values.shape}"
+        )
+    values = values[used]
+    if values.dtype == object:
+        is_missing = np.array([v is None or str(v) in ("nan", "<NA>", "NaT") for v in values], bool)
+        values = values if len(set(map(type, values))) == 1 else values.astype(str)
+    else:
+        is_missing = values != values
+    if is_missing.any():
+        raise ValueError(f"{argument}: row {np.flatnonzero(used)[is_missing][0]} has no label")
+    numbers = np.full(len(used), -1)
+    numbers[used] = np.unique(values, return_inverse=True)[1]
+    return numbers
+
+
+def require_same_data(argument: str, first: Problem, second: Problem) -> None:
+    """Likelihoods compare only on the same responses, in the same rows, with the same weights."""
+    one, other = first.observations, second.observations
+
+    def agree(name: str) -> bool:
+        a, b = (1 if (v := getattr(o, name)) is None else v for o in (one, other))
+        return bool(((a == b) | ~one.used).all())
+
+    if one.y.shape != other.y.shape:
+        difference = "shapes of y"
+    elif (one.used != other.used).any():
+        difference = "rows in use (where, missing values)"
+    else:
+        difference = next((n for n in ("y", "trials", "weights", "freq") if not agree(n)), "")
+    if difference:
+        raise ValueError(f"{argument}: the fits are of different data: their {difference} differ")

@@ -1,0 +1,218 @@
+"""The bootstrap: every member's replicates as one job for the engine."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from .._types import NDArray
+from ..engine import STATUS_NAMES, Status, solve
+from ..engine.schedule import split
+from ..problem.arrays import choose
+from ..problem.curve import Curve
+from ..problem.problem import Problem
+from . import percentiles
+from .arguments import Scheduling, read_count, read_level, read_schedule, read_seed
+from .derived import Derived, evaluate, gradients
+from .limits import clipped, limits, nearest_turn
+from .record import Record
+from .replicates import Job, run_replicates
+from .resampling import Resampling, read_resampling
+
+if TYPE_CHECKING:
+    from ..result import Fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bootstrap(Record):
+    """The refitted parameters of `n` replicates of each member.
+
+    Boundary, diverged and unidentified replicates count. Those that failed are NaN, and `failed`
+    gives their share.
+    """
+
+    fit: "Fit"
+    kind: str
+    seed: int
+    _theta: NDArray  # (members, n, size)
+    _status: NDArray
+    _runaway: NDArray
+    _groups: NDArray | None
+
+    @property
+    def n(self) -> int:
+        return self._theta.shape[1]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.fit.names
+
+    @property
+    def params(self) -> Mapping[str, NDArray]:
+        """The replicates by name, `(*batch, n, *shape)`."""
+        return self.fit.by_name(self._theta)
+
+    @property
+    def coef(self) -> NDArray:
+        """The replicates, `(*batch, n, p)`."""
+        return self.fit.shaped(self._theta[..., self.fit.problem.parameters.n_hidden :])
+
+    @property
+    def status(self) -> NDArray:
+        """Each replicate's status, `(*batch, n)`."""
+        return self.fit.shaped(STATUS_NAMES[self._status])
+
+    @property
+    def shares(self) -> dict[str, NDArray]:
+        """The share of replicates with each status, `(*batch,)`."""
+        return {s.name.lower(): self.fit.shaped((self._status == s).mean(1)) for s in Status}
+
+    @property
+    def failed(self) -> NDArray:
+        """The share of replicates that gave no estimate, `(*batch,)`."""
+        return self.fit.shaped((self._status >= Status.MAX_STEPS).mean(1))
+
+    @cached_property
+    def _stderr(self) -> NDArray:
+        return self._summarised(lambda _, theta: percentiles.standard_error(theta))
+
+    @property
+    def se(self) -> Mapping[str, NDArray]:
+        """The replicates' standard deviations by name; for an angle, along the circle."""
+        return self.fit.by_name(self._stderr)
+
+    @property
+    def stderr(self) -> NDArray:
+        """The same as `(*batch, p)`."""
+        return self.fit.shaped(self._stderr[:, self.fit.problem.parameters.n_hidden :])
+
+    def confint(self, level: float = 0.95, method: str = "percentile") -> Mapping[str, NDArray]:
+        """`"percentile"`, `"basic"` or `"bca"` intervals by name, each `(*batch, *shape, 2)`.
+
+        An end that falls among replicates whose parameter ran away is open.
+        """
+        fit, level = self.fit, read_level(level)
+        size = fit.problem.parameters.size
+        acceleration = self._acceleration(method, lambda: np.eye(size)[None])
+
+        def ends(members: slice, theta: NDArray) -> NDArray:
+            runaway, estimate = self._runaway[members].swapaxes(1, 2), fit.estimates[members]
+            return percentiles.interval(
+                estimate, theta, runaway, level, method, acceleration[members]
+            )
+
+        widest = limits(fit.problem.parameters, fit.solution.theta)
+        return fit.by_name(clipped(self._summarised(ends), widest), has_ends=True)
+
+    def derive(self, g: Callable[..., Any]) -> Derived:
+        """`g(params)` in every replicate. It sees angles within half a turn of their estimates."""
+        fit, parameters = self.fit, self.fit.problem.parameters
+        value = evaluate(g, parameters, fit.estimates)
+        values = evaluate(g, parameters, self._unwrapped(slice(None)).reshape(-1, parameters.size))
+        values = values.reshape(len(value), self.n, -1).copy()
+        values[self._status >= Status.MAX_STEPS] = np.nan
+        with np.errstate(all="ignore"):
+            se = percentiles.standard_error(values.swapaxes(1, 2)).reshape(value.shape)
+        replicates = values.reshape(len(value), self.n, *value.shape[1:])
+        interval = partial(self._derived_interval, g, value, values.swapaxes(1, 2))
+        value, se, replicates = map(fit.shaped, (value, se, replicates))
+        return Derived(self.batch, self.labels, value, se, replicates, interval)
+
+    def _derived_interval(
+        self, g: Any, value: NDArray, values: NDArray, level: float, method: str | None
+    ) -> NDArray:
+        method, level = method or "percentile", read_level(level)
+        acceleration = self._acceleration(method, lambda: gradients(g, self.fit))
+        with np.errstate(all="ignore"):
+            estimate = value.reshape(len(value), -1)
+            ends = percentiles.interval(estimate, values, None, level, method, acceleration)
+        return self.fit.shaped(ends.reshape(*value.shape, 2))
+
+    def _acceleration(self, method: str, slopes: Callable[[], NDArray]) -> NDArray:
+        if not choose("method", method, {"percentile": False, "basic": False, "bca": True}):
+            return np.zeros((len(self._theta), 1))
+        return percentiles.acceleration(self.fit, slopes(), self.kind == "parametric", self._groups)
+
+    def _unwrapped(self, members: slice) -> NDArray:
+        period = self.fit.problem.parameters.period
+        return nearest_turn(self._theta[members], self.fit.estimates[members, None], period)
+
+    def _summarised(self, summary: Callable[[slice, NDArray], NDArray]) -> NDArray:
+        """A few members at a time, with the replicates on the last axis."""
+        parts = split(len(self._theta), max(2**20 // self._theta[0].size, 1))
+        with np.errstate(all="ignore"):
+            return np.concatenate(
+                [summary(part, self._unwrapped(part).swapaxes(1, 2).copy()) for part in parts]
+            )
+
+
+def _matching(problem: Problem, theta: NDArray) -> NDArray | None:
+    """The order of each replicate's parameters that brings its exchangeable groups, such as two
+    peaks, nearest to those of the estimate."""
+    curve, parameters = problem.predictor, problem.parameters
+    if not isinstance(curve, Curve) or not curve.model.exchangeable or curve.model.varying:
+        return None
+    index = np.array([[parameters.layout.groups[n] for n in g] for g in curve.model.exchangeable])
+    if any((b[:, index] != b[:, index[:1]]).any() for b in (parameters.lower, parameters.upper)):
+        return None
+    assert problem.hint is not None
+    orders = index[np.array(list(itertools.permutations(range(len(index)))))]
+    found, estimate = theta[:, orders], problem.hint[:, None, index]
+    period = parameters.period[index]
+    gap = np.abs(nearest_turn(found, estimate, period) - estimate)
+    if period.any():  # by place on the circle, where a taller peak has more say
+        distance = gap / np.where(period > 0, period, np.inf) * np.abs(found[..., :1])
+    else:  # a parameter in which the groups are alike has little say
+        distance = gap / (gap + np.ptp(estimate, axis=2, keepdims=True) / 2)
+    order = np.tile(np.arange(parameters.size), (len(theta), 1))
+    order[:, index] = orders[np.nansum(distance, axis=(2, 3)).argmin(1)]
+    return order
+
+
+def _refit(resampling: Resampling, job: Job) -> tuple[NDArray, NDArray, NDArray]:
+    problem = resampling.replicates(job)
+    solution = solve(problem)
+    is_lost = solution.dropped | (solution.status >= Status.MAX_STEPS)[:, None]
+    theta, runaway = np.where(is_lost, np.nan, solution.theta), solution.runaway
+    if (order := _matching(problem, theta)) is not None:
+        theta, runaway = (np.take_along_axis(array, order, 1) for array in (theta, runaway))
+    return theta, solution.status, runaway
+
+
+def bootstrap(
+    fit: "Fit",
+    n: int = 1000,
+    kind: str = "parametric",
+    *,
+    seed: Any = 0,
+    strata: Any = None,
+    groups: Any = None,
+    block_length: int | None = None,
+    **scheduling: Unpack[Scheduling],
+) -> Bootstrap:
+    """Refit `n` replicates of each member, searching as the fit did. `x` is held fixed.
+
+    Args:
+        n: The number of replicates.
+        kind: `"parametric"` draws from the fitted family. `"cases"`, `"residual"`, `"block"` and
+            `"cluster"` resample rows, residuals, runs of rows and groups, alike for all members.
+        seed: One seed gives the same draws however the job is spread. `None` takes a new one.
+        strata: A label for each row. Cases or clusters are resampled within each.
+        groups: A label for each row, for clusters; by default those of `cov=Cluster(groups)`.
+        block_length: The rows in a block; by default the cube root of their number.
+        **scheduling: `progress`, `devices`, `executor` or `checkpoint`.
+    """
+    schedule = read_schedule(fit.schedule, scheduling, seed)
+    n, seed = read_count("n", n), read_seed(seed)
+    resampling, units = read_resampling(
+        fit, kind, seed, strata=strata, groups=groups, block_length=block_length
+    )
+    status = fit.solution.status
+    shape = (len(status), n, fit.problem.parameters.size)
+    results = (np.full(shape, np.nan), np.repeat(status[:, None], n, 1), np.zeros(shape, bool))
+    members = np.flatnonzero(status < Status.FAILED)
+    run_replicates(_refit, resampling, results, members, schedule, "bootstrap")
+    return Bootstrap(fit.batch, fit.labels, fit, kind, seed, *results, units)

@@ -1,0 +1,134 @@
+"""Wald intervals for the parameters, and bands for the mean."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Unpack
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .. import measures
+from .._types import Array, NDArray
+from ..engine import Solution
+from ..engine.information import diagonal
+from ..engine.terms import Noise
+from ..families.exponential import special
+from ..problem.arrays import choose
+from ..problem.problem import Problem, Rows
+from .arguments import Scheduling, read_schedule
+from .covariance import cov_root
+from .limits import clipped, limits
+from .profile import profile_limits
+from .slopes import as_fitted, channel_slopes
+
+if TYPE_CHECKING:
+    from ..result import Fit
+
+_SIDES = np.array([-1.0, 1.0])
+
+
+def confint(
+    fit: "Fit",
+    level: float = 0.95,
+    method: str = "wald",
+    *,
+    params: Any = None,
+    **scheduling: Unpack[Scheduling],
+) -> Mapping[str, NDArray]:
+    """Confidence intervals by name, each `(*batch, *shape, 2)`.
+
+    An interval stays inside the parameter's bounds, and is open where the data set no limit. For
+    an angle it is the arc around the estimate, so its ends may lie outside `[0, period)`.
+
+    Args:
+        level: The coverage.
+        method: `"wald"`, or `"profile"` for the values that a likelihood ratio test accepts.
+        params: The names to give intervals for; by default all.
+        **scheduling: `progress`, `devices`, `executor` or `checkpoint`, for profiles.
+    """
+    is_profile = choose("method", method, {"wald": False, "profile": True})
+    quantile, schedule = fit.quantile(level), read_schedule(fit.schedule, scheduling)
+    names = [params] if isinstance(params, str) else params
+    with np.errstate(all="ignore"):
+        if is_profile:
+            ends = profile_limits(fit, quantile, fit.entries(names), schedule)
+        else:
+            ends = _wald_limits(fit, quantile)
+    intervals = fit.by_name(ends, has_ends=True)
+    return intervals if names is None else {name: intervals[name] for name in names}
+
+
+def _wald_limits(fit: "Fit", quantile: NDArray) -> NDArray:
+    """A parameter on a bound gets the half that is inside, from the full information."""
+    parameters, solution = fit.problem.parameters, fit.solution
+    reach = quantile[:, None] * np.sqrt(diagonal(fit.full_cov))
+    reach = np.where(solution.undetermined, np.inf, reach)
+    reach = np.where(fit.has_errors[:, None], reach, np.nan)
+    reach = np.where(parameters.is_fixed, 0.0, reach)
+    ends = fit.estimates[..., None] + reach[..., None] * _SIDES
+    return clipped(ends, limits(parameters, solution.theta))
+
+
+def predict_interval(
+    fit: "Fit", x: Any = None, level: float = 0.95, *, offset: Any = None, exposure: Any = None
+) -> NDArray:
+    """A pointwise confidence band for the mean that `predict` gives, with a last axis of 2.
+
+    It is a Wald interval on the scale of the link, kept inside the family's range.
+    """
+    quantile = np.where(fit.has_errors, fit.quantile(level), np.nan)
+    new, dispersion = fit.at(x, offset, exposure), fit.dispersion.reshape(-1)
+
+    def work(part: Problem, solution: Solution, members: NDArray) -> NDArray:
+        old = fit.problem.take(members)
+        root = cov_root(*as_fitted(old, solution), dispersion[members], fit.cov_kind)
+        eta = measures.eta_of(old, solution, part.predictor)
+        if solution.working is None:
+            slopes = channel_slopes(part, solution.theta)
+        else:
+            slopes = _field_slopes(old, solution, part)
+        reach = (quantile[members, None, None] * root).swapaxes(1, 2)[:, None] @ slopes
+        band = _class_band if part.family.is_categorical else _mean_band
+        return band(part, solution, eta, reach)
+
+    members = np.arange(new.n_members)
+    return fit.by_row(measures.over_members(work, new, fit.solution, members, is_wide=True))
+
+
+def _field_slopes(old: Problem, solution: Solution, new: Problem) -> NDArray:
+    """The predictor is linear in a place field's working coefficients."""
+    size = old.parameters.size
+    units = [solution._replace(working=np.tile(unit, (new.n_members, 1))) for unit in np.eye(size)]
+    return np.stack([measures.eta_of(old, unit, new.predictor) for unit in units], axis=2)
+
+
+def _mean_band(problem: Problem, solution: Solution, eta: NDArray, reach: NDArray) -> NDArray:
+    """`reach` is (members, channels, independent directions, rows)."""
+    observations, (floor, ceiling) = problem.observations, problem.family.mean_range
+    half = np.linalg.norm(reach[:, -1:], axis=2)
+    mean, below, above, near = (
+        measures.predicted(problem, solution.theta, at, observations.offset, observations.exposure)
+        for at in (eta, eta - half, eta + half, eta + np.minimum(half, 1e-6 * np.abs(eta)))
+    )
+    low, high = np.where(near < mean, [above, below], [below, above])
+    # An end that has crossed a pole or left the link's domain sets no limit.
+    band = np.stack([np.where(low <= mean, low, floor), np.where(high >= mean, high, ceiling)], -1)
+    return np.where(np.isnan(mean + half[:, 0])[..., None], np.nan, np.clip(band, floor, ceiling))
+
+
+def _class_logits(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> tuple[Array, Array]:
+    def logits(change: Array) -> Array:
+        moved = jnp.concatenate([shapes, eta]) + change[:, None]
+        mean = noise.mean(rows, moved[len(shapes) :])
+        p = noise.family.expected(mean, moved[: len(shapes)])
+        return jnp.log(p) - jnp.log((1 - jnp.eye(len(p))) @ p)
+
+    zero = jnp.zeros(len(shapes) + len(eta))
+    return logits(zero), jax.jacfwd(logits)(zero).swapaxes(1, 2)
+
+
+def _class_band(problem: Problem, solution: Solution, eta: NDArray, reach: NDArray) -> NDArray:
+    """On the scale of each class's log odds."""
+    logits, slopes = measures.on_rows(_class_logits, problem, solution, eta)
+    half = np.linalg.norm(np.einsum("mnkc,mcpn->mnkp", slopes, reach), axis=-1)
+    return special().expit(logits[..., None] + half[..., None] * _SIDES)

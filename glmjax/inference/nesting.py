@@ -1,0 +1,136 @@
+"""Whether one model lies within another, and whether it lies in a regular place there."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import measures
+from .._types import NDArray
+from ..engine import Solution, Status, solve
+from ..engine.forms import linear_form
+from ..engine.information import diagonal
+from ..engine.solver import take
+from ..families import Ordinal
+from ..problem.design import Design
+from ..problem.problem import Problem
+from .arguments import require_same_data
+from .limits import limits
+from .simulation import as_responses, fitted_distribution
+
+if TYPE_CHECKING:
+    from ..result import Fit
+
+
+def require_fit(argument: str, value: Any) -> None:
+    if not isinstance(getattr(value, "problem", None), Problem):
+        raise ValueError(f"{argument}: expected the result of gj.fit or gj.glm, got {value!r}")
+
+
+def _n_free(problem: Problem) -> NDArray:
+    return (~problem.parameters.is_fixed).sum(1)
+
+
+def require_comparable(small: "Fit", large: "Fit | None") -> None:
+    require_fit("small", small)
+    if large is None:
+        return
+    require_fit("large", large)
+    require_same_data("small, large", small.problem, large.problem)
+    families = (small.problem.family.name, large.problem.family.name)
+    if families[0] != families[1] and families != ("poisson", "negative_binomial"):
+        raise ValueError(
+            f"small, large: a {families[0]} fit is not nested in a {families[1]} one; "
+            "gj.compare ranks different families"
+        )
+    if (_n_free(small.problem) >= _n_free(large.problem)).all():
+        raise ValueError(
+            "small, large: the first fit must be nested in the second, which needs more free "
+            "parameters; swap them, or rank models that are not nested with gj.compare"
+        )
+
+
+def examine_null(small: "Fit", large: "Fit", is_constant: bool) -> NDArray:
+    """The members for which the asymptotic test is wrong. Refuses fits that are not nested."""
+    problem, everyone = large.problem, np.ones(large.problem.n_members, bool)
+    if any(p.penalty is not None or p.firth for p in (small.problem, problem)):
+        return everyone
+    form, predictor = linear_form(problem), problem.predictor
+    is_linear = isinstance(predictor, Design) or (form is not None and not form.keeps_coefficients)
+    limited = np.isfinite([problem.parameters.lower, problem.parameters.upper]).any(0)
+    limited = limited[:, problem.n_shapes :]
+    has_level = getattr(predictor, "has_intercept", False) or isinstance(problem.family, Ordinal)
+    if is_constant and is_linear and has_level and not limited.any():
+        return ~everyone
+
+    if problem.family.has_saturated_model:
+        members, dispersion = np.arange(problem.n_members), large.dispersion.reshape(-1)
+
+        def work(part: Problem, solution: Solution, members: NDArray) -> NDArray:
+            null = (small.problem.take(members), take(small.solution, members))
+            return _probe(part, solution, *null, dispersion[members], is_linear)
+
+        is_apart, is_irregular = measures.over_members(work, problem, large.solution, members).T
+    else:
+        is_apart = _is_outside_columns(small, large) | (
+            small.totals.loss < large.totals.loss - 1e-3
+        )
+        is_bounded = (limited & ~problem.parameters.is_fixed[:, problem.n_shapes :]).any(1)
+        is_irregular = is_bounded | (not is_linear)
+    has_fits = np.maximum(small.solution.status, large.solution.status) < Status.MAX_STEPS
+    if not is_constant and 2 * (is_apart & has_fits).sum() > has_fits.sum():
+        raise ValueError(
+            "small, large: the fits are not nested, since the second cannot give the first's "
+            "fitted values; rank them with gj.compare"
+        )
+    return is_apart | is_irregular | (small.problem.n_shapes != problem.n_shapes)
+
+
+def _probe(
+    large: Problem,
+    estimate: Solution,
+    small: Problem,
+    null: Solution,
+    dispersion: NDArray,
+    is_linear: bool,
+) -> NDArray:
+    """Fit the large model to the null's means without noise, to see where the null lies in it.
+
+    Returns (members, 2): whether it lies outside, and whether on a bound or at a singularity.
+    """
+    fitted, is_known = fitted_distribution(small, null, np.ones(small.n_members))
+    y, parameters = as_responses(small, fitted.mean, is_known), large.parameters
+    if large.n_shapes:
+        is_shape = np.arange(parameters.size) < large.n_shapes
+        parameters = parameters.holding(is_shape, np.nan_to_num(estimate.theta))
+    exact = replace(large, observations=replace(large.observations, y=y), parameters=parameters)
+    found = solve(exact)
+    totals = measures.totals(exact, found)
+    rounding = 1e-18 * np.vecdot(fitted.weight, fitted.mean**2) * (large.family.name == "gaussian")
+    is_apart = totals.deviance > (1e-4 if is_linear else 1e-2) * dispersion + rounding
+
+    variance, is_free = diagonal(measures.unit_cov(exact, found)), ~parameters.is_fixed
+    room = np.abs(limits(parameters, found.theta) - found.theta[..., None]).min(-1)
+    on_bound = (room**2 < 1e-6 * variance * dispersion[:, None]) & ~found.undetermined
+    is_irregular = (is_free & (on_bound | found.at_bound)).any(1)
+    if not is_linear:
+        is_irregular |= found.status != Status.CONVERGED
+        usual = diagonal(measures.unit_cov(large, estimate))
+        is_irregular |= (is_free & ~(variance <= 1e6 * usual)).any(1)
+    return np.column_stack([is_apart, is_irregular])
+
+
+def _is_outside_columns(small: "Fit", large: "Fit") -> NDArray:
+    """For the families that cannot be fitted to their own means: a check of shared designs."""
+    design, observations = large.problem.predictor, large.problem.observations
+    offsets = (observations.offset, small.problem.observations.offset)
+    if not (isinstance(design, Design) and design.is_shared) or any(o is not None for o in offsets):
+        return np.zeros(large.problem.n_members, bool)
+    used = observations.used.any(0)
+    columns = np.column_stack([design.shared[used], np.ones(used.sum())])
+    basis = np.linalg.qr(columns)[0]
+    eta = np.nan_to_num(measures.eta_of(small.problem, small.solution)[:, 0, used])
+    left = np.linalg.norm(eta - eta @ basis @ basis.T, axis=1)
+    is_flat = np.ptp(eta, axis=1) == 0
+    has_other_link = small.problem.link.name != large.problem.link.name
+    return ~is_flat & (has_other_link | (left > 1e-6 * np.linalg.norm(eta, axis=1)))

@@ -1,0 +1,110 @@
+"""Intervals from replicates: percentile, basic and BCa."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .. import measures
+from .._types import Array, NDArray
+from ..engine import Solution
+from ..engine.terms import Noise
+from ..families.exponential import special
+from ..problem.problem import Problem, Rows
+from .covariance import group_totals
+from .slopes import in_parameters, row_scores
+
+if TYPE_CHECKING:
+    from ..result import Fit
+
+
+def standard_error(replicates: NDArray) -> NDArray:
+    """Over the last axis, skipping NaN."""
+    is_known = ~np.isnan(replicates)
+    count = is_known.sum(-1)
+    mean = replicates.sum(-1, where=is_known) / count
+    squares = ((replicates - mean[..., None]) ** 2).sum(-1, where=is_known)
+    return np.sqrt(squares / np.where(count > 1, count - 1, np.nan))
+
+
+def interval(
+    estimate: NDArray,
+    replicates: NDArray,
+    runaway: NDArray | None,
+    level: float,
+    method: str,
+    acceleration: Any,
+) -> NDArray:
+    """From replicates on a last axis. An end that falls on one that ran away is open."""
+    count = (~np.isnan(replicates)).sum(-1, keepdims=True)
+    shares, estimate = np.array([1 - level, 1 + level]) / 2, estimate[..., None]
+    if method == "bca":
+        below = ((replicates < estimate).sum(-1) + (replicates <= estimate).sum(-1))[..., None] / 2
+        bias = special().ndtri(np.clip(below, 0.5, count - 0.5) / count)
+        z = bias + special().ndtri(shares)
+        shares = special().ndtr(bias + z / np.maximum(1 - acceleration[..., None] * z, 1e-9))
+    place = np.nan_to_num(shares * np.maximum(count - 1, 0))
+    ordered = np.sort(replicates, axis=-1)
+    low, high = (np.take_along_axis(ordered, f(place).astype(int), -1) for f in (np.floor, np.ceil))
+    ends = np.where(low == high, low, low + (high - low) * (place % 1))
+    if runaway is not None and runaway.any():
+        for side, value, limit in [(0, low[..., :1], -np.inf), (1, high[..., 1:], np.inf)]:
+            ends[..., side][(runaway & (replicates == value)).any(-1)] = limit
+    return 2 * estimate - ends[..., ::-1] if method == "basic" else ends
+
+
+def acceleration(
+    fit: "Fit", gradients: NDArray, is_parametric: bool, groups: NDArray | None
+) -> NDArray:
+    """BCa's (members, values), for values with these (members, values, size) gradients.
+
+    It is a sixth of the skewness of the linear approximation to each value: under the model for
+    a parametric bootstrap of an exponential family, and otherwise by the infinitesimal jackknife.
+    """
+    is_exact = is_parametric and fit.problem.family.has_saturated_model
+    work = _model_skewness if is_exact else partial(_sample_skewness, groups=groups)
+    is_known = ~fit.solution.undetermined
+    with np.errstate(all="ignore"):
+        cov = measures.unit_cov(fit.problem, fit.solution)
+        cov = np.where(is_known[:, None] & is_known[:, :, None], cov, 0.0)
+        arrays = (gradients @ cov, fit.dispersion.reshape(-1))
+    skewness = measures.over_members(work, fit.problem, fit.solution, *arrays, is_wide=True)
+    return np.nan_to_num(skewness / 6, posinf=0.0, neginf=0.0)
+
+
+def _skewness(influence: NDArray, count: Any, own: Any = 1.0) -> NDArray:
+    influence = influence / np.abs(influence).max(-1, keepdims=True)
+    return (count * own * influence**3).sum(-1) / (count * influence**2).sum(-1) ** 1.5
+
+
+def _sample_skewness(
+    problem: Problem, solution: Solution, directions: NDArray, _: NDArray, groups: NDArray | None
+) -> NDArray:
+    influence, count = directions @ row_scores(problem, solution), problem.sample.count[:, None]
+    if groups is None:
+        return _skewness(influence, count)
+    return _skewness(group_totals(influence * count, groups), 1.0)
+
+
+def _score_moments(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> tuple[Array, Array]:
+    """At unit weight and dispersion: the score's signed deviation, and the response's skewness."""
+
+    def moments(eta: Array) -> tuple[Array, Array]:
+        mean = noise.mean(rows, eta)
+        return mean.value, noise.family.variance(mean, shapes)
+
+    (_, variance), (slope, growth) = jax.jvp(moments, (eta,), (jnp.ones_like(eta),))
+    return slope / jnp.sqrt(variance), growth / slope / jnp.sqrt(variance)
+
+
+def _model_skewness(
+    problem: Problem, solution: Solution, directions: NDArray, dispersion: NDArray
+) -> NDArray:
+    moments = measures.on_rows(_score_moments, problem, solution)
+    deviation, skewness = (np.nan_to_num(m, posinf=0.0, neginf=0.0) for m in moments)
+    root = np.sqrt(problem.sample.weight / dispersion[:, None])
+    by_channel = np.pad((deviation * root)[..., None], [(0, 0), (0, 0), (problem.n_shapes, 0)])
+    influence = directions @ in_parameters(problem, solution.theta, by_channel)
+    return _skewness(influence, problem.sample.count[:, None], (skewness / root)[:, None])

@@ -1,0 +1,61 @@
+"""What every result shares: values by name, the batch's shape, tables and figures."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+
+from .._types import NDArray
+from ..problem.parameters import Layout
+
+
+def read_only(array: Any) -> NDArray:
+    view = np.asarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
+class ByName(dict[str, NDArray]):
+    """Values by parameter. One entry of an array parameter, such as `"w[0]"`, is a key too."""
+
+    def __init__(
+        self, layout: Layout, values: NDArray, n_hidden: int = 0, has_ends: bool = False
+    ) -> None:
+        """`values` has the layout's entries on its last axis, or before an interval's two ends."""
+        self._layout, self._values, self._has_ends = layout, values, has_ends
+        groups = list(layout.groups.items())[n_hidden:]
+        super().__init__({name: self._at(index) for name, index in groups})
+
+    def _at(self, index: Any) -> NDArray:
+        index = index if np.ndim(index) else int(index)  # a view, not a copy
+        values = self._values[..., index, :] if self._has_ends else self._values[..., index]
+        return read_only(values)[()]
+
+    def __missing__(self, name: str) -> NDArray:
+        if name not in self._layout.names:
+            raise KeyError(f"{name!r} is not among {list(self)}")
+        return self._at(self._layout.names.index(name))
+
+
+def _report() -> Any:
+    return import_module("glmjax.report.inference")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Record:
+    """A result for each member of a batch."""
+
+    batch: tuple[int, ...]
+    labels: tuple[Any, ...] | None
+
+    def to_frame(self, **options: Any) -> Any:
+        """A tidy pandas frame."""
+        return _report().frame(self, **options)
+
+    def plot(self, *args: Any, **options: Any) -> Any:
+        """A matplotlib figure."""
+        return _report().plot(self, *args, **options)
+
+    def __repr__(self) -> str:
+        return str(_report().text(self))

@@ -1,0 +1,90 @@
+"""New responses from fitted distributions."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import measures
+from .._types import NDArray
+from ..engine import Solution, Status
+from ..families import Distribution, Fitted
+from ..problem.problem import Problem
+from .arguments import read_seed
+from .replicates import Job, Stream, generator
+
+if TYPE_CHECKING:
+    from ..result import Fit
+
+
+def require_distribution(argument: str, family: Distribution) -> None:
+    if not family.has_likelihood:
+        raise ValueError(
+            f"{argument}: {family.name} gives a variance but no distribution. The bootstrap kinds "
+            "'cases', 'residual', 'block' and 'cluster' need none; or fit a family that has one, "
+            "such as negative_binomial"
+        )
+
+
+def fitted_distribution(
+    problem: Problem, solution: Solution, dispersion: NDArray, eta: NDArray | None = None
+) -> tuple[Fitted, NDArray]:
+    """The distribution of one occurrence of each row, and where that is known.
+
+    Elsewhere it holds harmless values.
+    """
+    family, observations = problem.family, problem.observations
+    eta = measures.eta_of(problem, solution) if eta is None else eta
+    mean = measures.predicted(
+        problem, solution.theta, eta, observations.offset, observations.exposure
+    )
+    has_fit = (solution.status < Status.FAILED) & np.isfinite(dispersion)
+    is_known = observations.used & has_fit[:, None]
+    mean = np.where(is_known[..., None] if family.is_categorical else is_known, mean, 0.5)
+    shapes = np.where(has_fit[:, None], solution.theta[:, : problem.n_shapes], 1.0)
+    return Fitted(
+        np.clip(mean, *family.mean_range),
+        np.broadcast_to(problem.sample.weight, is_known.shape),
+        np.where(has_fit, np.maximum(dispersion, 1e-300), 1.0)[:, None],
+        shapes.T[:, :, None],
+    ), is_known
+
+
+def as_responses(problem: Problem, means: NDArray, is_known: NDArray) -> NDArray:
+    """(..., members, rows) in the form of `y`: binomial proportions as counts, NaN if unknown."""
+    if (trials := problem.sample.trials) is not None:
+        counts = means * trials
+        means = np.where(np.abs(counts - counts.round()) < 1e-9, counts.round(), counts)
+    return means if is_known.all() else np.where(is_known, means, np.nan)
+
+
+def draw_replicates(
+    problem: Problem, fitted: Fitted, is_known: NDArray, job: Job, seed: int
+) -> NDArray:
+    """(members x replicates, rows). A row with `freq` gets the mean of that many draws.
+
+    Each member has its own generators, since a draw uses up random numbers according to its mean.
+    """
+    weight = fitted.weight * np.where(is_known, problem.sample.count, 1.0)
+
+    def sample(i: int, rng: np.random.Generator, count: int) -> NDArray:
+        own = Fitted(fitted.mean[i], weight[i], fitted.dispersion[i], fitted.shape[:, i])
+        return problem.family.draw(rng, own, (count, problem.n_rows))
+
+    draws = np.stack([job.draw(partial(sample, i), seed, m) for i, m in enumerate(job.members)])
+    y = as_responses(problem, draws.swapaxes(0, 1), is_known)
+    return y.swapaxes(0, 1).reshape(-1, problem.n_rows)
+
+
+def simulate(fit: "Fit", seed: Any = None) -> NDArray:
+    """New responses from the fitted model, in the shape of `y`; NaN where a row is absent.
+
+    Binomial responses are counts out of `trials`.
+    """
+    problem = fit.problem.take(slice(None))
+    require_distribution("family", problem.family)
+    rng = generator(read_seed(seed), Stream.SIMULATION)
+    with np.errstate(all="ignore"):
+        fitted, is_known = fitted_distribution(problem, fit.solution, fit.dispersion.reshape(-1))
+        draws = problem.family.draw(rng, fitted, is_known.shape)
+        return fit.by_row(as_responses(problem, draws, is_known))

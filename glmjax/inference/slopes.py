@@ -1,0 +1,75 @@
+"""Derivatives row by row, in a row's channels (the shapes, then the predictors) or in theta."""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from .. import measures
+from .._types import Array, NDArray
+from ..engine import Solution
+from ..engine.fields import as_quadratic
+from ..engine.terms import Noise
+from ..problem.problem import Problem, Rows
+
+
+class RowTerms(NamedTuple):
+    """For one occurrence of each row, at unit dispersion; zero in absent rows."""
+
+    score: Any  # (members, rows, channels)
+    information: Any  # (members, rows, channels, channels)
+
+
+def _row_terms(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> RowTerms:
+    def one(row: Rows, shapes: Array, eta: Array) -> RowTerms:
+        row = jax.tree.map(lambda value: value[None], row)._replace(weight=jnp.ones(1))
+        terms = noise.terms(row, shapes, eta[:, None])
+        matrix = terms.information if noise.family.has_expected_information else terms.hessian
+        return RowTerms(-terms.score[..., 0], matrix[..., 0])
+
+    return jax.vmap(one, in_axes=-1, out_axes=-1)(rows, shapes, eta)
+
+
+def row_terms(problem: Problem, solution: Solution) -> RowTerms:
+    score, information = measures.on_rows(_row_terms, problem, solution)
+    used, weight = problem.observations.used[..., None], problem.sample.weight[..., None]
+    return RowTerms(
+        np.where(used, score * weight, 0.0),
+        np.where(used[..., None], information * weight[..., None], 0.0),
+    )
+
+
+def channel_slopes(problem: Problem, theta: NDArray) -> NDArray:
+    """d channel / d theta: (members or 1, channels, size, rows)."""
+    split = problem.n_shapes
+    slopes = problem.predictor.jacobian(theta[:, split:])
+    if not split:
+        return slopes
+    slopes = np.pad(slopes.astype(float), [(0, 0), (split, 0), (split, 0), (0, 0)])
+    slopes[:, range(split), range(split)] = 1.0
+    return slopes
+
+
+def in_parameters(problem: Problem, theta: NDArray, by_channel: NDArray) -> NDArray:
+    """Derivatives by (members, rows, channels) as derivatives by (members, size, rows)."""
+    slopes = np.einsum("mcpn,mnc->mpn", channel_slopes(problem, theta), by_channel)
+    used = problem.observations.used
+    return slopes if used.all() else np.where(used[:, None], slopes, 0.0)
+
+
+def row_scores(problem: Problem, solution: Solution) -> NDArray:
+    """The slope of the log-likelihood in one occurrence of each row: (members, size, rows)."""
+    return in_parameters(problem, solution.theta, row_terms(problem, solution).score)
+
+
+def as_fitted(problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
+    """A place field as the GLM that was fitted, whose coefficients stay finite where its own
+    parameters run away. Its covariance is marked as still to be worked out."""
+    if solution.working is None:
+        return problem, solution
+    unknown = np.ones_like(solution.undetermined)
+    return replace(as_quadratic(problem), search=None), solution._replace(
+        theta=solution.working, working=None, undetermined=unknown
+    )

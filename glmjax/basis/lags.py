@@ -134,8 +134,6 @@ class Lags:
 
     def filter(self, fit: "Fit", block: str, level: float = 0.95) -> Filter:
         """The filter that `fit` found for the named block of these columns."""
-        from scipy.special import stdtrit
-
         index = fit.problem.parameters.layout.find("block", block)
         n = self.matrix.shape[1]
         if index.ndim != 1 or index.size % n:
@@ -143,8 +141,6 @@ class Lags:
                 f"block: {block!r} has coefficients of shape {index.shape}, "
                 f"but these lags make {n} for each channel"
             )
-        if not 0 < level < 1:
-            raise ValueError(f"level: expected a number between 0 and 1, got {level}")
         index = index.reshape(-1, n)
 
         def rests_on(marked: NDArray) -> NDArray:
@@ -157,7 +153,7 @@ class Lags:
         variance = np.vecdot(self.matrix @ np.where(np.isfinite(cov), cov, 0.0), self.matrix)
         se = np.where(rests_on(lacks_se), np.nan, np.sqrt(np.maximum(variance, 0)))
         value = coef @ self.matrix.T
-        reach = stdtrit(fit.wald_df, (1 + level) / 2)[:, None, None] * se
+        reach = fit.quantile(level)[:, None, None] * se
 
         def laid_out(values: NDArray) -> NDArray:
             channels = (len(index),) if len(index) > 1 else ()

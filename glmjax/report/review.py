@@ -1,5 +1,6 @@
 """Which members need a look, and why."""
 
+import contextlib
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -11,6 +12,7 @@ from ..engine import STATUS_NAMES, Status
 from ..engine.schedule import split
 from ..families.exponential import special
 from ..problem.curve import Curve
+from .absent import MissingFunction
 from .document import label, number
 from .inputs import GRID, Inputs, has_rates, members_of, rates, read_inputs
 
@@ -45,9 +47,10 @@ class Concern(NamedTuple):
 def concerns(fit: "Fit") -> list[Concern]:
     """Those that any member gives cause for, the gravest first."""
     found = [_of_status(fit, status) for status in reversed(Status) if status > Status.BOUNDARY]
-    inputs = read_inputs(fit) if isinstance(fit.problem.predictor, Curve) else None
-    if inputs is not None and not fit.problem.family.is_categorical:
-        found += [*_hidden_peaks(inputs), *_outlying_locations(inputs)]
+    with contextlib.suppress(MissingFunction):
+        inputs = read_inputs(fit) if isinstance(fit.problem.predictor, Curve) else None
+        if inputs is not None and not fit.problem.family.is_categorical:
+            found += [*_hidden_peaks(inputs), *_outlying_locations(inputs)]
     return [concern for concern in [*found, overdispersed(fit)] if len(concern.members)]
 
 

@@ -51,7 +51,7 @@ def one_line(fit: "Fit") -> str:
 def _model_name(fit: "Fit") -> str:
     predictor = fit.problem.predictor
     if isinstance(predictor, Design):
-        return "glm"
+        return label(getattr(predictor.encode, "formula", "glm"))
     model = predictor.model
     varying = f" ({', '.join(model.varying)} by {model.by})" if model.by is not None else ""
     return label(model.name + varying)

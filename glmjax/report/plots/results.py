@@ -92,7 +92,9 @@ def _histogram(
     bins = int(np.clip(np.sqrt(len(values)), 10, 40))
     is_spread = np.ptp(values[is_shown]) > 1e-10 * np.abs(values[is_shown]).max()
     limits = None if is_spread else (low - 0.5 - abs(low) / 2, high + 0.5 + abs(high) / 2)
-    top = ax.hist(values[is_shown], bins, limits, color="#c8c8c8", histtype="stepfilled")[0].max()
+    top = ax.hist(values[is_shown], bins, range=limits, color="#c8c8c8", histtype="stepfilled")[
+        0
+    ].max()
     ax.vlines(centre, 0, top * (1.05 + 0.09 * len(marks)), color=INK, linewidth=1)
     left, right = ax.dataLim.intervalx
     for i, (name, ends) in enumerate(marks.items()):
@@ -169,7 +171,10 @@ def plot_profile(
     return canvas.finish(titles, list(map(label, names)), "Rise in deviance")
 
 
-def plot_rescaling(test: Any, *, ax: Any = None, members: Any = None, level: float = 0.95) -> Any:
+def plot_rescaling(
+    test: Any, *, ax: Any = None, members: Any = None, level: float = 0.95, name: str = ""
+) -> Any:
+    """To compare models, draw each on the same axes with its `name`."""
     members = chosen_members(test, members)
     uniforms, n, width, pvalue = (
         by_member(test, a) for a in (test.uniforms, test.n, test.band(level), test.pvalue)
@@ -180,13 +185,17 @@ def plot_rescaling(test: Any, *, ax: Any = None, members: Any = None, level: flo
         ends, count = np.array([0.0, 1.0]), int(n[m])
         panel.plot(ends, ends, color=GREY, linewidth=0.8)
         panel.fill_between(ends, ends - width[m], ends + width[m], color=GREY, alpha=0.3, lw=0)
-        # Calls that share axes, to compare models, take the next colour.
-        shade = colour(sum(line.get_gid() == "ks" for line in panel.lines))
+        earlier = [line for line in panel.lines if line.get_gid() == "ks"]
+        text = f"{name} {names[i]}" if name or canvas.is_overlay else ""
         model = (np.arange(count) + 0.5) / max(count, 1)
-        (line,) = panel.plot(model, uniforms[m, :count], color=shade, gid="ks")
-        canvas.key(panel, line, names[i] * canvas.is_overlay)
+        (line,) = panel.plot(model, uniforms[m, :count], color=colour(len(earlier)), gid="ks")
+        line.set_label(text)
+        for each in [*earlier, line]:
+            canvas.key(panel, each, each.get_label())
         panel.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
-    return canvas.finish(names, "Uniform quantile", "Rescaled interval")
+    return canvas.finish(
+        [""] * len(names) if name else names, "Uniform quantile", "Rescaled interval"
+    )
 
 
 def _equals(pvalue: float) -> str:
@@ -199,7 +208,7 @@ def plot_test(test: Any, *, ax: Any = None, members: Any = None) -> Any:
     if test.null is None or (members is None and test.batch):
         canvas, pvalues = Canvas(ax, 1), np.ravel(test.pvalue)
         pvalues = pvalues[~np.isnan(pvalues)]
-        canvas.axes.hist(pvalues, 20, (0, 1), color=BLUE)
+        canvas.axes.hist(pvalues, 20, range=(0, 1), color=BLUE)
         line = canvas.axes.axhline(len(pvalues) / 20, color=VERMILION, linestyle="--")
         canvas.key(canvas.axes, line, "if every null were true")
         return canvas.finish([""], "p-value", "Members")

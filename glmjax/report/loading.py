@@ -1,0 +1,235 @@
+"""From the saved tree back to a `Fit`. Nothing in the file is run or imported."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from .. import models
+from ..engine import STATUS_NAMES, Solution
+from ..families import FAMILIES, Distribution, Family
+from ..families.base import Shape
+from ..families.custom import Custom
+from ..inference.covariance import HAC, Cluster, read_cov
+from ..inference.record import read_only
+from ..links import LINKS, Link
+from ..measures import Totals
+from ..models.model import Model, as_model
+from ..problem.arrays import Each, choose
+from ..problem.curve import Curve, Reading, read_curve
+from ..problem.design import Design
+from ..problem.encoding import Encoding
+from ..problem.observations import Observations
+from ..problem.parameters import Layout, read_parameters
+from ..problem.penalty import Path, Penalty, identity
+from ..problem.problem import Problem
+from ..result import Fit
+from . import archive
+from .absent import Absent
+from .saving import RESULTS, probe
+
+_CARRIED = ("totals", "null_totals", "full_cov", "parameter_costs")
+
+
+class SavedNumbers(Fit):
+    """A fit loaded without its functions, whose members must take their statistics with them."""
+
+    def __getitem__(self, index: Any) -> Fit:
+        part = super().__getitem__(index)
+        if isinstance(index, str):
+            index = {str(name): i for i, name in enumerate(self.labels or ())}[index]
+        members = np.ravel(np.arange(self.problem.n_members).reshape(self.batch)[index])
+        known = {name: vars(self)[name] for name in _CARRIED if name in vars(self)}
+        vars(part).update(jax.tree.map(lambda values: values[members], known))
+        return part
+
+
+def load(
+    path: str | os.PathLike[str],
+    *,
+    model: Model | Callable[..., Any] | None = None,
+    family: Family | None = None,
+    link: Link | None = None,
+) -> Fit:
+    """Read a fit that `Fit.save` wrote.
+
+    A file holds no code, so hand back any function, family or link of your own; each is checked
+    against the saved fit. Without them the estimates and statistics still open, but what needs
+    the model, such as `predict`, raises.
+    """
+    tree = archive.read(path)
+    given = {"model": model, "family": family, "link": link}
+    try:
+        with jax.enable_x64(True):
+            fit = _restored(tree, None if model is None else as_model(model), family, link)
+    except (KeyError, IndexError, TypeError) as error:
+        raise archive.damaged(path, error) from error
+    names = [name for name, value in given.items() if value is not None]
+    if names and not isinstance(fit, SavedNumbers):
+        _require_same(fit, tree["probe"], " or ".join(names))
+    return fit
+
+
+def _restored(tree: Any, model: Model | None, family: Any, link: Any) -> Fit:
+    batch = tuple(tree["batch"])
+    distribution = _family(tree["family"], family)
+    observations = Observations(**tree["observations"])
+    predictor: Curve | Design
+    if tree["curve"] is not None:
+        predictor = _curve(tree["curve"], model, distribution, batch, observations)
+    elif model is None:
+        predictor = _design(tree["design"], distribution)
+    else:
+        raise ValueError("model: the saved fit is a GLM, which has no function")
+    if link is None and not tree["link"]["is_builtin"]:  # it may have come with one of the others
+        brought = [getattr(source, "link", None) for source in (model, family)]
+        link = next((found for found in brought if isinstance(found, Link)), None)
+    parameters = replace(read_parameters(predictor.layout, distribution, ()), **tree["parameters"])
+    problem = Problem(
+        predictor,
+        distribution,
+        _link(tree["link"], link),
+        observations,
+        parameters,
+        _penalty(tree["penalty"], parameters.size),
+        **tree["settings"],
+    )
+    results = tree["results"]
+    numbers = {name: i for i, name in enumerate(STATUS_NAMES)}
+    status = np.array([numbers[name] for name in results["status"]], np.int8)
+    solution = Solution(status, **{field: results[name] for name, field in RESULTS.items()})
+    parts = (getattr(predictor, "function", None), getattr(distribution, "density", None))
+    is_whole = not any(isinstance(part, Absent) for part in (*parts, problem.link.inverse))
+    fit = (Fit if is_whole else SavedNumbers)(
+        problem, solution, batch, _tuples(tree["labels"]), _cov_kind(tree["cov"], problem)
+    )
+    saved = tree["statistics"]
+    vars(fit).update(totals=Totals(**saved["fitted"]), null_totals=Totals(**saved["null"]))
+    if saved["cov"] is not None:
+        vars(fit)["full_cov"] = read_only(saved["cov"])
+        vars(fit)["parameter_costs"] = read_only(saved["degrees_of_freedom"])
+    return fit
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
+
+
+def _layout(saved: Any) -> Layout:
+    groups = {name: np.array(at, int).reshape(shape) for name, shape, at in saved["groups"]}
+    return Layout(tuple(saved["names"]), groups)
+
+
+def _family(saved: Any, given: Any) -> Distribution:
+    if given is not None:
+        if not isinstance(given, Family) or saved["is_builtin"]:
+            raise ValueError(f"family: it is only for a gj.Family; the fit's is {saved['name']}")
+        if list(given.shapes) != saved["shapes"]:
+            raise ValueError(f"family: the saved fit's has the shapes {saved['shapes']}")
+        return given.frozen()
+    if not saved["is_builtin"]:
+        absent: Any = Absent("family")
+        shapes = tuple(map(Shape, saved["shapes"]))
+        return Custom(saved["name"], False, absent, shapes, (1.0,) * len(shapes), absent)
+    family: Any = FAMILIES[saved["name"]]
+    return replace(family, n_classes=saved["n_classes"]) if family.is_categorical else family
+
+
+def _link(saved: Any, given: Any) -> Link:
+    if given is not None:
+        return given.frozen() if isinstance(given, Link) else choose("link", given, LINKS)
+    if saved["is_builtin"]:
+        return LINKS[saved["name"]]
+    return Link(Absent("link"), Absent("link"), saved["name"])
+
+
+def _design(saved: Any, family: Distribution) -> Design:
+    terms, formula = saved["terms"], saved["formula"]
+    return replace(
+        Design.of(saved["shared"], has_intercept=saved["has_intercept"], blank=saved["blank"]),
+        columns=_layout(saved["columns"]),
+        own=saved["own"],
+        order=saved["order"],
+        n_predictors=family.n_predictors,
+        terms=None if terms is None else {name: np.array(at, int) for name, at in terms},
+        encode=None if formula is None else Encoding.from_state(formula),
+    )
+
+
+def _curve(
+    saved: Any,
+    model: Model | None,
+    family: Distribution,
+    batch: tuple[int, ...],
+    observations: Observations,
+) -> Curve:
+    layout, levels, keys = (
+        _layout(saved["parameters"]),
+        _tuples(saved["levels"]),
+        _tuples(saved["keys"]),
+    )
+    inputs, absent = tuple(saved["inputs"]), Absent("model")
+    if model is None and saved["ready_made"] in models.__all__:
+        model = getattr(models, saved["ready_made"])
+    rules = {
+        name: _tuples(saved[name]) for name in ("name", "by", "varying", "positive", "exchangeable")
+    }
+    if model is None:
+        reading = Reading(keys, True, False, levels)
+        function: Any = absent
+        return Curve(
+            Model(absent, **rules),
+            function,
+            layout,
+            reading,
+            inputs,
+            family.n_predictors,
+            saved["blank"],
+        )
+    if (names := [parameter.name for parameter in model.parameters]) != list(layout.groups):
+        raise ValueError(f"model: it takes {names}, but the saved fit has {list(layout.groups)}")
+    # An unchanged ready-made model must stay itself, to be fitted in its own way.
+    if any(_tuples(np.array(getattr(model, k), object).tolist()) != v for k, v in rules.items()):
+        model = replace(model, **rules)
+
+    x: Any = {}
+    for key, values in zip(keys, inputs, strict=True):
+        if levels and key == model.by:  # every level, which members picked from a batch may lack
+            values = np.arange(values[0].size).reshape(values[:1].shape) % len(levels)
+        own = np.moveaxis(values, 0, -1)
+        x[key] = values[0] if len(values) == 1 else Each(own.reshape(*own.shape[:-1], *batch))
+    shapes = {name: index.shape for name, index in layout.groups.items()}
+    curve = read_curve(model, x.get(None, x), shapes, family.n_predictors, batch, observations.used)
+    reading = curve.reading._replace(levels=levels)
+    return replace(curve, layout=layout, reading=reading, inputs=inputs, blank=saved["blank"])
+
+
+def _penalty(saved: Any, size: int) -> Penalty | None:
+    if saved is None:
+        return None
+    paths = {path.pop("name"): Path(**path) for path in saved["paths"]}
+    has_matrix = saved["matrix"] is not None
+    matrix = saved["matrix"] if has_matrix else identity(size)
+    return Penalty(saved["l1"], saved["l2"], matrix, has_matrix, paths)
+
+
+def _cov_kind(saved: Any, problem: Problem) -> Any:
+    if saved["kind"] == "hac":
+        return read_cov(HAC(saved["lags"]), problem)
+    return read_cov(
+        Cluster(saved["groups"]) if saved["kind"] == "cluster" else saved["kind"], problem
+    )
+
+
+def _require_same(fit: Fit, saved: Any, argument: str) -> None:
+    found = probe(fit, saved["members"], saved["rows"])
+    for name, words in [("mean", "fitted means"), ("loss", "likelihood")]:
+        size = np.abs(np.nan_to_num(saved[name], posinf=0, neginf=0))
+        floor = 1e-9 * (size.max(initial=0) if name == "mean" else 1.0)
+        if not np.allclose(found[name], saved[name], rtol=1e-6, atol=floor, equal_nan=True):
+            raise ValueError(
+                f"{argument}: it is not what was fitted, since it does not give the saved {words}"
+            )

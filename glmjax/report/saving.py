@@ -1,0 +1,167 @@
+"""A fit as the tree that is saved. docs/output.md describes it.
+
+Files must open for ever, so the names and meanings here are the format's own: when the classes
+change, adapt this module and `loading`, and leave the tree as it is.
+"""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import measures, models
+from ..engine import STATUS_NAMES
+from ..engine.solver import take
+from ..families.custom import Custom
+from ..problem.curve import Curve
+from ..problem.design import Design
+from ..problem.parameters import Layout
+from . import archive
+
+if TYPE_CHECKING:
+    from ..result import Fit
+
+OBSERVATIONS = ("y", "where", "weights", "freq", "trials", "offset", "exposure")
+LIMITS = ("lower", "upper", "start", "period")
+TOTALS = ("nobs", "deviance", "pearson", "loss")
+RESULTS = {  # the file's name for each field of the solution
+    "steps": "steps",
+    "objective": "loss",
+    "estimates": "theta",
+    "inverse_information": "cov",
+    "at_bound": "at_bound",
+    "runaway": "runaway",
+    "undetermined": "undetermined",
+    "dropped": "dropped",
+    "linear_coefficients": "working",
+}
+_PROBED_MEMBERS, _PROBED_ROWS = 16, 256
+
+
+def save(fit: "Fit", path: Any) -> None:
+    problem, solution, predictor = fit.problem, fit.solution, fit.problem.predictor
+    tree = {
+        "batch": fit.batch,
+        "labels": _plain(fit.labels),
+        "family": {
+            "name": problem.family.name,
+            "is_builtin": not isinstance(problem.family, Custom),
+            "n_classes": getattr(problem.family, "n_classes", None),
+            "shapes": [shape.name for shape in problem.family.shapes],
+        },
+        "link": {"name": problem.link.name, "is_builtin": problem.link.is_builtin},
+        "observations": _named(problem.observations, OBSERVATIONS),
+        "design": _design(predictor) if isinstance(predictor, Design) else None,
+        "curve": _curve(predictor) if isinstance(predictor, Curve) else None,
+        "parameters": _named(problem.parameters, LIMITS),
+        "penalty": _penalty(problem.penalty),
+        "settings": _named(problem, ("firth", "search", "max_steps")),
+        "cov": _cov_kind(fit.cov_kind),
+        "results": {"status": STATUS_NAMES[solution.status]}
+        | {name: getattr(solution, field) for name, field in RESULTS.items()},
+        "statistics": _statistics(fit),
+        "probe": probe(fit),
+    }
+    archive.write(path, tree)
+
+
+def _named(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: getattr(source, name) for name in names}
+
+
+def _plain(value: Any) -> Any:
+    """Labels and levels: tuples, numbers and text as they are, and anything else as its text."""
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, np.number | np.bool_):
+        value = value.item()
+    return value if value is None or isinstance(value, int | float) else str(value)
+
+
+def _layout(layout: Layout) -> dict[str, Any]:
+    groups = [[name, index.shape, index.ravel().tolist()] for name, index in layout.groups.items()]
+    return {"names": layout.names, "groups": groups}
+
+
+def _design(design: Design) -> dict[str, Any]:
+    encode: Any = design.encode
+    terms = design.terms
+    return {
+        "columns": _layout(design.columns),
+        "shared": design.shared,
+        "own": design.own,
+        "order": design.order,
+        "has_intercept": design.has_intercept,
+        "blank": design.blank,
+        "terms": None if terms is None else [[k, np.ravel(v).tolist()] for k, v in terms.items()],
+        "formula": None if encode is None else encode.state(),
+    }
+
+
+def _curve(curve: Curve) -> dict[str, Any]:
+    model, reading = curve.model, curve.reading
+    ready_made = [
+        name for name in models.__all__ if getattr(models, name).function is model.function
+    ]
+    return {
+        "name": model.name,
+        "ready_made": ready_made[0] if ready_made else None,
+        "positive": list(model.positive),
+        "exchangeable": [list(group) for group in model.exchangeable],
+        "by": _plain(model.by),
+        "varying": list(model.varying),
+        "levels": _plain(reading.levels),
+        "parameters": _layout(curve.layout),
+        "keys": _plain(reading.keys),
+        "inputs": curve.inputs,
+        "blank": curve.blank,
+    }
+
+
+def _penalty(penalty: Any) -> dict[str, Any] | None:
+    if penalty is None:
+        return None
+    paths = [
+        {"name": name, **_named(path, ("strengths", "deviance", "strength"))}
+        for name, path in penalty.paths.items()
+    ]
+    matrix = penalty.matrix if penalty.has_matrix else None
+    return {"l1": penalty.l1, "l2": penalty.l2, "matrix": matrix, "paths": paths}
+
+
+def _cov_kind(kind: Any) -> dict[str, Any]:
+    if isinstance(kind, str):
+        return {"kind": kind}
+    if hasattr(kind, "lags"):
+        return {"kind": "hac", "lags": int(kind.lags)}
+    return {"kind": "cluster", "groups": np.unique(kind.groups, return_inverse=True)[1]}
+
+
+def _statistics(fit: "Fit") -> dict[str, Any]:
+    """What could not be worked out again without the user's functions."""
+    is_small = fit.solution.cov is not None  # a large model's covariance is made on demand
+    return {
+        "fitted": _named(fit.totals, TOTALS),
+        "null": _named(fit.null_totals, TOTALS),
+        "cov": fit.full_cov if is_small else None,
+        "degrees_of_freedom": fit.parameter_costs if is_small else None,
+    }
+
+
+def probe(fit: "Fit", members: Any = None, rows: Any = None) -> dict[str, Any]:
+    """Some fitted means and losses, by which to know the user's functions again."""
+
+    def spaced(places: Any, most: int) -> Any:
+        return places[:: max(-(-len(places) // most), 1)]
+
+    if members is None:
+        is_fitted = np.isfinite(fit.solution.theta).all(1)
+        is_regular = is_fitted & np.ravel(fit.converged)
+        members = np.flatnonzero(is_regular if is_regular.any() else is_fitted)
+        members = spaced(members, _PROBED_MEMBERS) if len(members) else np.zeros(1, int)
+    problem = fit.problem.take(members)
+    used = problem.observations.used
+    rows = spaced(np.flatnonzero(used.any(0)), _PROBED_ROWS) if rows is None else rows
+    with np.errstate(all="ignore"):
+        values = measures.row_values(problem, take(fit.solution, members))
+    mean, loss = values.mean[:, rows], np.where(used, values.loss, 0.0)
+    return {"members": members, "rows": rows, "mean": mean, "loss": loss.sum(1)}

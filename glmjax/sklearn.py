@@ -1,0 +1,136 @@
+"""scikit-learn regressors. `import glmjax` leaves this module out, as scikit-learn is optional."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+
+from . import api
+from ._types import NDArray
+from .families import FAMILIES
+from .penalties import ElasticNet
+from .result import Fit
+
+__all__ = ["CurveRegressor", "GLMRegressor"]
+
+
+class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    family: Any
+
+    def _fitted(self, X: NDArray, y: NDArray, weights: Any) -> Fit:
+        raise NotImplementedError
+
+    def _inputs(self, X: NDArray) -> NDArray:
+        return X
+
+    def _builtin_family(self) -> Any:
+        return FAMILIES.get(self.family) if isinstance(self.family, str) else None
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit each column of `y`. The whole `Fit` is kept as `result_`."""
+        if getattr(self._builtin_family(), "is_categorical", False):
+            raise ValueError(f"family: {self.family} predicts classes, so it is no regressor")
+        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True)
+        if sample_weight is not None:
+            sample_weight = _check_sample_weight(sample_weight, X, dtype=np.float64)
+        self.result_ = self._fitted(self._inputs(X), y, sample_weight)
+        self.n_iter_ = max(int(np.max(self.result_.steps)), 1)
+        return self
+
+    def predict(self, X: Any) -> NDArray:
+        """The fitted mean: `(n,)`, or `(n, outputs)`."""
+        check_is_fitted(self)
+        return np.array(self.result_.predict(self._inputs(validate_data(self, X, reset=False))))
+
+    def __sklearn_tags__(self) -> Any:
+        tags, family = super().__sklearn_tags__(), self._builtin_family()
+        tags.target_tags.positive_only = family is not None and family.mean_range[0] == 0
+        return tags
+
+
+class GLMRegressor(_Regressor):
+    """`gj.glm` as an estimator. `score` is R², as for other regressors.
+
+    Args:
+        family: By name, or a `gj.Family`.
+        link: By name, or a `gj.Link`; by default R's for the family.
+        alpha: The strength of the penalty, on the scale of `PoissonRegressor` and `ElasticNet`.
+        l1_ratio: 0 for ridge, 1 for lasso.
+        fit_intercept: Whether to add a constant, which is not penalised.
+        max_steps: The most Newton steps.
+
+    Attributes:
+        coef_: `(features,)` or `(outputs, features)`; 0 for a collinear column.
+        intercept_: A number, or `(outputs,)`.
+        result_: The `gj.Fit`, with standard errors and statuses.
+    """
+
+    def __init__(
+        self,
+        family: Any = "gaussian",
+        *,
+        link: Any = None,
+        alpha: float = 0.0,
+        l1_ratio: float = 0.0,
+        fit_intercept: bool = True,
+        max_steps: int | None = None,
+    ) -> None:
+        self.family = family
+        self.link = link
+        self.alpha = alpha
+        self.l1_ratio = l1_ratio
+        self.fit_intercept = fit_intercept
+        self.max_steps = max_steps
+
+    def _fitted(self, X: NDArray, y: NDArray, weights: Any) -> Fit:
+        result = api.glm(
+            X,
+            y,
+            family=self.family,
+            link=self.link,
+            intercept=self.fit_intercept,
+            weights=weights,
+            penalty=ElasticNet(self.alpha, self.l1_ratio) if self.alpha else None,
+            max_steps=self.max_steps,
+        )
+        coef = np.array(result.shaped(result.solution.theta[:, result.problem.n_shapes :]))
+        self.coef_ = coef[..., int(self.fit_intercept) :]
+        self.intercept_ = coef[..., 0][()] if self.fit_intercept else 0.0
+        return result
+
+
+class CurveRegressor(_Regressor):
+    """`gj.fit` as an estimator. A single column of `X` reaches the model as a vector.
+
+    Attributes:
+        params_: The estimates by name.
+        result_: The `gj.Fit`.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        family: Any = "gaussian",
+        *,
+        link: Any = None,
+        start: Any = None,
+        bounds: Any = None,
+        periodic: Any = None,
+        fixed: Any = None,
+    ) -> None:
+        self.model = model
+        self.family = family
+        self.link = link
+        self.start = start
+        self.bounds = bounds
+        self.periodic = periodic
+        self.fixed = fixed
+
+    def _inputs(self, X: NDArray) -> NDArray:
+        return X[:, 0] if X.shape[1] == 1 else X
+
+    def _fitted(self, X: NDArray, y: NDArray, weights: Any) -> Fit:
+        result = api.fit(x=X, y=y, weights=weights, **self.get_params(deep=False))
+        self.params_ = dict(result.params)
+        return result

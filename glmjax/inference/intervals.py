@@ -49,9 +49,10 @@ def confint(
     is_profile = choose("method", method, {"wald": False, "profile": True})
     quantile, schedule = fit.quantile(level), read_schedule(fit.schedule, scheduling)
     names = [params] if isinstance(params, str) else params
+    entries = fit.entries(names)
     with np.errstate(all="ignore"):
         if is_profile:
-            ends = profile_limits(fit, quantile, fit.entries(names), schedule)
+            ends = profile_limits(fit, quantile, entries, schedule)
         else:
             ends = _wald_limits(fit, quantile)
     intervals = fit.by_name(ends, has_ends=True)

@@ -2,6 +2,7 @@
 
 from . import basis, models, spikes
 from .api import FitWarning, fit, glm
+from .cache import cache_compilations
 from .families import Family
 from .inference.public import *  # noqa: F403
 from .links import Link
@@ -22,6 +23,7 @@ __all__ = [
     "Quadratic",
     "Ridge",
     "basis",
+    "cache_compilations",
     "each",
     "fit",
     "glm",

@@ -41,7 +41,11 @@ class Link:
         return replace(self, **traced)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return (LINKS.get, (self.name,)) if self.is_builtin else super().__reduce_ex__(protocol)
+        return (_builtin, (self.name,)) if self.is_builtin else super().__reduce_ex__(protocol)
+
+
+def _builtin(name: str) -> Link:
+    return LINKS[name]
 
 
 class Mean(NamedTuple):

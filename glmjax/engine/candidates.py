@@ -9,6 +9,7 @@ from .._types import NDArray
 from ..problem.parameters import POSITIVE
 from .roles import Role
 
+GRAIN = (1, 48, 11)  # points for each unit of resolution, in a grid of so many dimensions
 _KNOTS = 65
 _PLAIN_NUMBERS = (0.1, 20.0)  # the sizes of a parameter without units
 
@@ -25,6 +26,13 @@ class Axis(NamedTuple):
         position = u * (len(self.knots) - 1)
         position = np.round(position) if self.is_stepped else position
         return np.interp(position, np.arange(len(self.knots)), self.knots)
+
+    def distance(self, a: NDArray, b: NDArray) -> NDArray:
+        """Between values, in units of `resolution` points."""
+        if self.is_periodic:
+            return self.resolution * np.abs(((a - b) / self.knots[-1] + 0.5) % 1 - 0.5)
+        places = np.linspace(0, self.resolution, len(self.knots))
+        return np.abs(np.interp(a, self.knots, places) - np.interp(b, self.knots, places))
 
 
 def midpoints(x: NDArray) -> NDArray:
@@ -55,11 +63,11 @@ def make_axis(
         knots = midpoints(x) if is_stepped else _extended(places)
         knots = knots[(knots >= lower) & (knots <= upper)]
         if len(knots) > 2:
-            return Axis(knots, 4, is_stepped=is_stepped)
+            return Axis(knots, 4 if len(places) <= 32 else 8, is_stepped=is_stepped)
     smallest, largest = _PLAIN_NUMBERS
     if role.x_power and len(places) > 1:
         reach = np.ptp(places) if is_centred else np.abs(places).max()
-        smallest, largest = sorted(np.array([np.diff(places).min() / 2, 3 * reach]) ** role.x_power)
+        smallest, largest = sorted(np.array([np.diff(places).min() / 3, 3 * reach]) ** role.x_power)
     if role.y_power:
         smallest, largest = smallest * y_size**role.y_power / 3, largest * y_size**role.y_power * 3
     is_narrow = upper - lower <= max(10 * smallest, largest / 4, 4 * min(abs(lower), abs(upper)))
@@ -70,7 +78,8 @@ def make_axis(
     positive = _sizes(smallest, largest, lower, upper, _KNOTS)
     n_negative = 0 if role.is_even and upper > 0 else _KNOTS // 2 if len(positive) else _KNOTS
     negative = -_sizes(smallest, largest, -upper, -lower, n_negative)[::-1]
-    return Axis(np.concatenate([negative, positive]), 2 if len(negative) and len(positive) else 1)
+    is_wide = (len(negative) and len(positive)) or (role.x_power and not is_centred)
+    return Axis(np.concatenate([negative, positive]), 2 if is_wide else 1)
 
 
 def _places(x: NDArray) -> NDArray:
@@ -106,9 +115,10 @@ class Template(NamedTuple):
 
 
 @lru_cache(maxsize=32)
-def spread_points(count: int, resolutions: tuple[int, ...], periodic: tuple[bool, ...]) -> Template:
-    """About `count` points: a grid in one or two dimensions, a Kronecker sequence in more."""
+def spread_points(resolutions: tuple[int, ...], periodic: tuple[bool, ...]) -> Template:
+    """A grid in one or two dimensions, a Kronecker sequence in more."""
     d = len(resolutions)
+    count = GRAIN[d] ** d * np.prod(resolutions) if d < len(GRAIN) else 2048 if d == 3 else 4096
     sides = np.array(resolutions) * (count / np.prod(resolutions, dtype=float)) ** (1 / max(d, 1))
     if d <= 2:
         axes = [
@@ -121,7 +131,7 @@ def spread_points(count: int, resolutions: tuple[int, ...], periodic: tuple[bool
     else:
         points = _kronecker(count, d)
     return Template(
-        points, _neighbours(points, sides, np.array(periodic, bool), min(4 * d, 12) if d > 1 else 2)
+        points, _neighbours(points, sides, np.array(periodic, bool), max(2 * d, 1) if d <= 2 else 8)
     )
 
 

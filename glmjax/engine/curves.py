@@ -16,7 +16,16 @@ from .search import is_better, search
 from .solution import Solution, Status
 from .solver import Solver, put, take
 from .starts import filled, initial_shapes
-from .verdict import estimated, first_verdict, information, is_level, mark, unsettled, variances
+from .verdict import (
+    estimated,
+    first_verdict,
+    information,
+    is_crawling,
+    is_level,
+    mark,
+    unsettled,
+    variances,
+)
 
 
 def solve_curve(problem: Problem) -> Solution:
@@ -130,28 +139,25 @@ def _examine(solver: Solver, members: NDArray, run: Run, solution: Solution) -> 
 
     loose = unsettled(solver, members, run)
     # A run that crawls along an endless valley never comes to rest, but gains ever less.
-    unit = 1.0 if problem.has_unit_dispersion else problem.dispersion_guess[members]
-    is_crawling = (
-        ~is_level(run)
-        & ((run.decrement < 0.1 * unit) | (run.exit == Exit.STALLED))
-        & ((run.steps >= 50) | (run.exit == Exit.STALLED))
-    )
+    is_creeping = is_crawling(problem, members, run) | (run.exit == Exit.STALLED)
     spread = variances(problem, run, ~run.pinned) * np.maximum(run.peak, diagonal(matrices))
-    loose = np.where(is_level(run)[:, None], loose, is_crawling[:, None] & (loose | (spread > 1e5)))
+    loose = np.where(is_level(run)[:, None], loose, is_creeping[:, None] & (loose | (spread > 1e5)))
 
     is_regular = (run.exit == Exit.MINIMUM) & ~loose.any(1)
     solution.theta[is_regular] = run.polished[is_regular]
     is_saddle = (run.exit == Exit.FLAT) & (solution.status == Status.CONVERGED)
     mark(solution, (loose.any(1) & is_level(run)) | is_saddle, Status.UNIDENTIFIED, loose)
-    escapes = _escapes(solver, members, run, loose & _is_open_ended(problem, members))
-    mark(solution, loose.any(1) & is_crawling, Status.UNIDENTIFIED, loose)
+    is_kink = np.pad(_curve(problem).function.change_points, (problem.n_shapes, 0))
+    could_escape = _is_open_ended(problem, members) & ~(is_kink & is_level(run)[:, None])
+    escapes = _escapes(solver, members, run, loose & could_escape)
+    mark(solution, loose.any(1) & is_creeping, Status.UNIDENTIFIED, loose)
     mark(solution, escapes, Status.DIVERGED, loose)
 
 
 def _is_open_ended(problem: Problem, members: NDArray) -> NDArray:
     """Parameters that could run away."""
     parameters, function = problem.parameters.take(members), _curve(problem).function
-    stays = function.change_points.copy()
+    stays = np.zeros(sum(function.sizes), bool)
     if problem.link.name == "identity":  # these go to infinity only if another takes them along
         stays |= function.linear_entries((False,) * len(function.shapes))
     is_open = np.isinf(parameters.upper - parameters.lower) | (parameters.lower == POSITIVE)

@@ -8,7 +8,7 @@ from . import first_order
 from .curves import solve_curve
 from .forms import linear_form
 from .linear import solve_linear
-from .schedule import LOCAL, Schedule, split
+from .schedule import LOCAL, Schedule
 from .solution import Solution, Status
 from .solver import join, put, sizes
 from .verdict import mark_silent
@@ -18,10 +18,10 @@ _CHUNK_OBSERVATIONS = 2**22  # the most that are held in float64 before pooling
 
 def solve(problem: Problem, schedule: Schedule = LOCAL) -> Solution:
     """Fit every member."""
-    return join(list(schedule.map(_solve_chunk, problem, chunks(problem))))
+    return join(list(schedule.map(_solve_chunk, problem, chunks(problem, schedule))))
 
 
-def chunks(problem: Problem) -> list[slice]:
+def chunks(problem: Problem, schedule: Schedule = LOCAL) -> list[slice]:
     if first_order.applies(problem):
         return first_order.chunks(problem)
     if problem.n_members == 1:
@@ -29,10 +29,12 @@ def chunks(problem: Problem) -> list[slice]:
     form = linear_form(problem)
     plain = problem if form is None else form.problem
     if not (problem.is_worth_pooling and plain.can_pool):
-        lanes, most, _ = sizes(plain)
-        return split(problem.n_members, most, max(lanes // 2, 2**12 // problem.n_rows, 1))
+        most = sizes(plain).members
+        return schedule.split(problem.n_members, most, max(min(most, 8), 2**12 // problem.n_rows))
     most = sizes(plain, plain.predictor.pooled[1].n_rows).members  # type: ignore[index]
-    return split(problem.n_members, max(2, min(most, _CHUNK_OBSERVATIONS // problem.n_rows)), 64)
+    return schedule.split(
+        problem.n_members, max(2, min(most, _CHUNK_OBSERVATIONS // problem.n_rows)), 64
+    )
 
 
 def _solve_chunk(batch: Problem, members: slice) -> Solution:

@@ -13,7 +13,7 @@ from .edge import can_cross_edge, settle_on_edge
 from .information import ILL_CONDITIONED, SINGULAR, inflation, inverse_root
 from .loop import Exit, Run
 from .solution import Solution, Status
-from .solver import Solver, put, take
+from .solver import Solver, continued, put, take
 from .starts import constant_predictor, filled, initial_shapes, mean_offset, to_predictor
 from .verdict import estimated, first_verdict, information, is_level, mark, unsettled
 
@@ -93,8 +93,7 @@ def _descend(solver: Solver, neutral: NDArray) -> Run:
         else filled(problem.hint, problem.parameters.start)
     )
     start, steps = _approach(solver, filled(given, neutral))
-    run = solver.run(members, start, max_steps=problem.max_steps - steps)
-    run.steps[:] += steps
+    run = _finish(solver, start, steps)
     for is_last in (False, True):
         lost = members[(run.exit == Exit.INVALID) | ((run.exit == Exit.STALLED) & (not is_last))]
         if not len(lost) or (is_last and problem.family.is_categorical):
@@ -103,6 +102,22 @@ def _descend(solver: Solver, neutral: NDArray) -> Run:
         again = solver.run(lost, np.asarray(starts))
         is_better = again.loss < run.loss[lost]
         put(run, lost[is_better], take(again, is_better))
+    return run
+
+
+def _finish(solver: Solver, start: NDArray, steps: NDArray) -> Run:
+    """Run to the end. Where passes are dear, the last few members go on in fewer lanes."""
+    problem, members = solver.problem, np.arange(len(start))
+    is_wide = solver.sizes.lanes == solver.sizes.members > 16
+    left = problem.max_steps - steps
+    run = solver.run(members, start, max_steps=np.minimum(left, 3) if is_wide else left)
+    run.steps[:] += steps
+    going = members[(run.exit == Exit.LIMIT) & (run.steps < problem.max_steps)]
+    if len(going):
+        rest = Solver(problem.take(going), lanes=8) if 2 * len(going) < len(members) else solver
+        places = going if rest is solver else np.arange(len(going))
+        more = rest.run(places, run.theta[going], max_steps=problem.max_steps - run.steps[going])
+        put(run, going, continued(take(run, going), more))
     return run
 
 
@@ -115,18 +130,19 @@ def _approach(solver: Solver, start: NDArray) -> tuple[NDArray, NDArray]:
     size = problem.parameters.size
     stride = min(problem.n_rows // max(150 * size, 3 * objective.block), 32)
     unit = problem.dispersion_guess
-    stages = [(stride, size * stride * unit)] if stride > 2 else []
-    stages += [(1, 1e-3 * unit)] if objective.has_rough_passes else []
-    for stride, tolerance in stages:
+    stages = [(stride, size * stride * unit, 15)] if stride > 2 else []
+    stages += [(3, np.inf, 0)] if stride > 16 else []
+    # From here Newton's method squares what is left, relative to the number of rows.
+    stages += [(1, 2e-7 * problem.n_rows * unit, 3)] if objective.has_rough_passes else []
+    is_trusted = np.ones(len(start), bool)
+    for stride, tolerance, limit in stages:
         run = solver.run(
-            members, start, tolerance=tolerance, max_steps=12, stride=stride, is_precise=False
+            members, start, tolerance=tolerance, max_steps=limit, stride=stride, is_precise=False
         )
-        is_better = is_level(run) if stride > 1 else run.exit != Exit.INVALID
+        is_trusted = is_trusted & is_level(run) if stride > 1 else run.exit != Exit.INVALID
         reached = np.where(is_level(run)[:, None], run.polished, run.theta)
-        start, steps = (
-            np.where(is_better[:, None], reached, start),
-            steps + run.steps.astype(int) + 1,
-        )
+        start = np.where(is_trusted[:, None], reached, start)
+        steps = steps + run.steps.astype(int) + 1
     return start, steps
 
 

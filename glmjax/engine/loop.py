@@ -15,7 +15,7 @@ import numpy as np
 
 from .._types import Array
 from .objectives import Data, Local, Objective
-from .step import RIDGE, propose
+from .step import RIDGE, Limits, diagonal, propose, times
 
 EPSILON = float(np.finfo(float).eps)
 _MOST_IDLE_STEPS = 15
@@ -68,11 +68,11 @@ class Run(NamedTuple):
 
 
 def unpack(kind: Any, table: Any, size: int) -> Any:
-    """A `Task` or `Run` from rows of numbers: one array is far cheaper to move than ten."""
+    """A `Task` or `Run` from a table with a row for each: one array is cheaper to move than ten."""
     fields, first = [], 0
     for shape in kind.shapes(size):
         last = first + math.prod(shape)
-        fields.append(table[..., first:last].reshape((*table.shape[:-1], *shape)))
+        fields.append(table[:, first:last].reshape((len(table), *shape)))
         first = last
     return kind(*fields)
 
@@ -91,20 +91,38 @@ class Settings(NamedTuple):
     has_l1: bool
 
 
-class _Lane(NamedTuple):
-    steps: Array  # -1 until the start has been evaluated
-    theta: Array
-    local: Local
+class _Lanes(NamedTuple):
+    """What the lanes remember besides the `Run` so far."""
+
+    gradient: Array
     trial: Array
+    scale: Array  # of the damping
     predicted: Array  # the trial's drop: by the Hessian, by the information, by the matrix used
+    size: Array
     curvature: Array
     damping: Array
     growth: Array  # by how much the next rejection shortens the step
-    scale: Array
-    peak: Array
     prefers_hessian: Array
     is_correcting: Array
     idle: Array  # steps since the loss last fell
+
+    @staticmethod
+    def shapes(size: int) -> list[tuple[int, ...]]:
+        return [(size,)] * 3 + [(3,)] + [()] * 7
+
+
+def _lanes_last(record: Any) -> Any:
+    return jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), record)
+
+
+def _from_table(kind: Any, table: Array, size: int) -> Any:
+    return _lanes_last(unpack(kind, table.T, size))
+
+
+def _to_table(record: Any) -> Array:
+    """Stacked a few at a time, which XLA compiles as one kernel each."""
+    rows = [field.reshape(-1, field.shape[-1]).astype(float) for field in record]
+    return jnp.concatenate([jnp.concatenate(rows[i : i + 4]) for i in range(0, len(rows), 4)])
 
 
 def _select(condition: Array, yes: Any, no: Any) -> Any:
@@ -112,20 +130,18 @@ def _select(condition: Array, yes: Any, no: Any) -> Any:
 
 
 def _rounding(theta: Array, local: Local) -> Array:
-    """The error of the loss: its own rounding, and that of the predictor."""
-    sensitivity = (theta**2 * jnp.diag(local.fisher)).sum()
-    return (
-        4
-        * EPSILON
-        * (local.size + jnp.sqrt(jnp.abs(local.loss) * sensitivity) + EPSILON * sensitivity)
-    )
+    """The error of the loss: its own rounding and the predictor's. NaN unless all is finite."""
+    information = diagonal(local.fisher)
+    sensitivity = (theta**2 * information + 0 * local.gradient).sum(0)
+    carried = jnp.sqrt(jnp.abs(local.loss * sensitivity)) + EPSILON * jnp.abs(sensitivity)
+    return 4 * EPSILON * (local.size + carried)
 
 
 def _penalised(local: Local, theta: Array, task: Task, matrix: Array) -> Local:
     root = jnp.sqrt(task.l2)
-    quadratic = matrix * root * root[:, None]
-    pull = (quadratic * theta).sum(-1)
-    value = (pull * theta / 2 + task.l1 * jnp.abs(theta)).sum()
+    quadratic = matrix[:, :, None] * root * root[:, None]
+    pull = times(quadratic, theta)
+    value = (pull * theta / 2 + task.l1 * jnp.abs(theta)).sum(0)
     return Local(
         local.loss + value,
         local.size + value,
@@ -135,127 +151,120 @@ def _penalised(local: Local, theta: Array, task: Task, matrix: Array) -> Local:
     )
 
 
-def _next_damping(lane: _Lane, accepted: Array, ratio: Array) -> Array:
+def _next_damping(lanes: _Lanes, accepted: Array, ratio: Array) -> Array:
     """Raised so that the step shrinks by a chosen factor, whatever the units."""
-    total = jnp.maximum(lane.curvature + lane.damping, RIDGE)
-    raised = lane.damping + total * jnp.where(accepted, 1.0, lane.growth - 1)
-    eased = lane.damping / jnp.where(ratio > 0.9, 10.0, jnp.where(ratio > 0.6, 3.0, 1.0))
+    total = jnp.maximum(lanes.curvature + lanes.damping, RIDGE)
+    raised = lanes.damping + total * jnp.where(accepted, 1.0, lanes.growth - 1)
+    eased = lanes.damping * jnp.where(ratio > 0.9, 0.1, jnp.where(ratio > 0.6, 0.3, 1.0))
     return jnp.where(accepted & (ratio > 0.2), eased, raised)
 
 
 def _advance(
-    settings: Settings, lane: _Lane, point: Array, fresh: Local, task: Task
-) -> tuple[_Lane, Run]:
+    settings: Settings,
+    run: Run,
+    lanes: _Lanes,
+    is_first: Array,
+    point: Array,
+    fresh: Local,
+    task: Task,
+) -> tuple[Run, _Lanes]:
     """Judge the trial `point`, whose picture is `fresh`, and propose the next."""
     objective = settings.objective
-    is_first, steps = lane.steps < 0, lane.steps + 1
-    is_valid = jnp.isfinite(fresh.loss + fresh.gradient.sum() + jnp.diag(fresh.fisher).sum())
+    has_one_matrix = objective.is_linear and objective.noise.is_canonical
+    steps, was_correcting = jnp.where(is_first, 0, run.steps + 1), lanes.is_correcting > 0
+    noise, drop = _rounding(point, fresh), run.loss - fresh.loss
+    is_valid = jnp.isfinite(noise)
+    accepted = is_first | (is_valid & (drop >= -run.noise))
     fresh = fresh._replace(
         hessian=jnp.where(jnp.isfinite(fresh.hessian), fresh.hessian, fresh.fisher)
     )
-    drop, old_noise = lane.local.loss - fresh.loss, _rounding(lane.theta, lane.local)
-    accepted = is_first | (is_valid & (drop >= -old_noise))
-    theta, local = _select(accepted, (point, fresh), (lane.theta, lane.local))
-    noise = _rounding(theta, local)
+    kept = Local(run.loss, lanes.size, lanes.gradient, run.hessian, run.fisher)
+    theta, local, noise = _select(accepted, (point, fresh, noise), (run.theta, kept, run.noise))
+    if has_one_matrix:
+        local = local._replace(hessian=local.fisher)
 
-    promised = lane.predicted[2]
-    is_faint = jnp.abs(promised) <= 4 * old_noise
-    idle = jnp.where(is_first | (accepted & (drop > old_noise)), 0, lane.idle + 1)
+    promised = lanes.predicted[2]
+    is_faint = jnp.abs(promised) <= 4 * run.noise
+    idle = jnp.where(is_first | (accepted & (drop > run.noise)), 0, lanes.idle + 1)
     is_stuck = (~accepted & is_faint) | (idle >= _MOST_IDLE_STEPS)
     # A step along a curved valley lands on its side. Descend from there before judging it.
-    corrects = ~accepted & is_valid & ~lane.is_correcting & (lane.curvature < 0.01)
+    corrects = ~accepted & is_valid & ~was_correcting & (lanes.curvature < 0.01)
     corrects &= ~is_stuck & (steps < task.max_steps) & (not objective.is_linear)
-    damping = _next_damping(lane, accepted, jnp.where(is_faint, 1.0, drop / promised))
-    damping = jnp.where(is_first, task.damping, jnp.where(corrects, lane.damping, damping))
-    misses = jnp.abs(lane.predicted - drop)
-    judged = accepted & ~is_faint & ~lane.is_correcting
-    prefers_hessian = jnp.where(judged, misses[0] <= misses[1], lane.prefers_hessian)
+    damping = _next_damping(lanes, accepted, jnp.where(is_faint, 1.0, drop / promised))
+    damping = jnp.where(is_first, task.damping, jnp.where(corrects, lanes.damping, damping))
+    misses = jnp.abs(lanes.predicted - drop)
+    judged = accepted & ~is_faint & ~was_correcting
+    prefers_hessian = jnp.where(judged, misses[0] <= misses[1], lanes.prefers_hessian > 0)
     prefers_hessian = jnp.where(is_first, task.damping == 0, prefers_hessian)
 
     # Information is boundless where a mean nears zero, though the loss is tame there.
-    diagonal, bent = jnp.diag(local.fisher), 1e3 * jnp.abs(jnp.diag(local.hessian))
-    diagonal = jnp.where(bent > 0, jnp.minimum(diagonal, bent), diagonal)
-    scale = jnp.where(
-        is_first, diagonal, jnp.maximum(diagonal, lane.scale * jnp.where(accepted, 0.5, 1))
+    information, bent = diagonal(local.fisher), 1e3 * jnp.abs(diagonal(local.hessian))
+    information = jnp.where(bent > 0, jnp.minimum(information, bent), information)
+    faded = lanes.scale * jnp.where(accepted, 0.5, 1)
+    scale, peak = _select(
+        is_first, [information] * 2, [jnp.maximum(information, a) for a in (faded, run.peak)]
     )
-    peak = jnp.where(is_first, diagonal, jnp.maximum(diagonal, lane.peak))
+    limits = Limits(task.lower, task.upper, task.l1 if settings.has_l1 else None)
     proposal = propose(
-        *_select(corrects, (point, fresh), (theta, local)),
-        task.lower,
-        task.upper,
-        task.l1 if settings.has_l1 else None,
-        jnp.where(corrects, 10 * (lane.curvature + damping), damping),
+        *(
+            (theta, local)
+            if objective.is_linear
+            else _select(corrects, (point, fresh), (theta, local))
+        ),
+        limits if settings.is_constrained else None,
+        jnp.where(corrects, 10 * (lanes.curvature + damping), damping),
         scale,
-        prefers_hessian & ~corrects,
+        None if has_one_matrix else prefers_hessian & ~corrects,
         noise,
-        objective.is_linear and objective.noise.is_canonical,
-        settings.is_constrained,
     )
 
-    is_level = ~corrects & (
-        proposal.decrement <= task.tolerance + noise * jnp.where(is_stuck, 1e5, 2)
-    )
+    tolerance = task.tolerance + noise * jnp.where(is_stuck, 1e5, 2)
+    level = jnp.where(proposal.is_definite, Exit.MINIMUM, Exit.FLAT)
     exit = jnp.where(steps >= task.max_steps, Exit.LIMIT, Exit.RUNNING)
     exit = jnp.where(is_stuck, Exit.STALLED, exit)
-    exit = jnp.where(is_level, jnp.where(proposal.is_definite, Exit.MINIMUM, Exit.FLAT), exit)
+    exit = jnp.where(~corrects & (proposal.decrement <= tolerance), level, exit)
     exit = jnp.where(is_first & ~is_valid, Exit.INVALID, exit)
-    next_lane = _Lane(
-        steps=jnp.where(exit == Exit.RUNNING, steps, -1),
-        theta=theta,
-        local=local,
+    curvature = jnp.where(proposal.curvature >= 0, proposal.curvature, 1e-6)
+    outcome = (proposal.decrement, theta, proposal.polished, proposal.pinned, peak)
+    return Run(exit, steps, local.loss, noise, *outcome, local.fisher, local.hessian), _Lanes(
+        gradient=local.gradient,
         trial=proposal.trial,
-        predicted=jnp.where(corrects, lane.predicted, proposal.predicted),
-        curvature=jnp.where(corrects, lane.curvature, jnp.nan_to_num(proposal.curvature, nan=1e-6)),
-        damping=damping,
-        growth=jnp.where(accepted, 3.0, lane.growth * jnp.where(corrects, 1, 2)),
         scale=scale,
-        peak=peak,
+        predicted=jnp.where(corrects, lanes.predicted, proposal.predicted),
+        size=local.size,
+        curvature=jnp.where(corrects, lanes.curvature, curvature),
+        damping=damping,
+        growth=jnp.where(accepted, 3.0, lanes.growth * jnp.where(corrects, 1, 2)),
         prefers_hessian=prefers_hessian,
         is_correcting=corrects,
         idle=idle,
     )
-    outcome = (proposal.decrement, theta, proposal.polished, proposal.pinned, peak)
-    return next_lane, Run(exit, steps, local.loss, noise, *outcome, local.fisher, local.hessian)
-
-
-def _empty_lanes(lanes: int, size: int) -> _Lane:
-    number, vector, matrix = np.zeros(lanes), np.zeros((lanes, size)), np.zeros((lanes, size, size))
-    count, flag = np.zeros(lanes, int), np.zeros(lanes, bool)
-    local: Any = (number, number, vector, matrix, matrix)
-    fields: Any = (
-        vector,
-        np.zeros((lanes, 3)),
-        number,
-        number,
-        number,
-        vector,
-        vector,
-        flag,
-        flag,
-        count,
-    )
-    return jax.tree.map(jnp.asarray, _Lane(*(count - 1, vector, Local(*local), *fields)))
 
 
 @partial(jax.jit, static_argnums=0)
 def minimise(settings: Settings, data: Data, tasks: Array, n_tasks: Array) -> Array:
     """A row of `Run` for each of the first `n_tasks` rows of `Task`."""
+    size = settings.size
 
     def iterate(state: Any) -> Any:
-        lanes, current, taken, results = state
-        task = unpack(Task, tasks[jnp.minimum(current, n_tasks - 1)], settings.size)
-        point = jnp.where(lanes.steps[:, None] < 0, task.start, lanes.trial)
-        fresh = settings.objective(data, point, task.member.astype(int), task.barrier)
+        runs, memory, current, results = state
+        run, lanes = _from_table(Run, runs, size), _from_table(_Lanes, memory, size)
+        task = _from_table(
+            Task, tasks.at[jnp.minimum(current, n_tasks - 1)].get(mode="clip").T, size
+        )
+        is_first = run.exit != Exit.RUNNING
+        point = jnp.where(is_first, task.start, lanes.trial)
+        fresh = _lanes_last(
+            settings.objective(data, point.T, task.member.astype(int), task.barrier)
+        )
         if data.penalty_matrix is not None:
-            fresh = jax.vmap(_penalised, (0, 0, 0, None))(fresh, point, task, data.penalty_matrix)
-        lanes, run = jax.vmap(partial(_advance, settings))(lanes, point, fresh, task)
-        row = jnp.concatenate([field.reshape(settings.lanes, -1) for field in run], 1, dtype=float)
-        results = results.at[current].set(row, mode="drop", unique_indices=True)
-        is_done = (run.exit != Exit.RUNNING) & (current < n_tasks)
-        current = jnp.where(is_done, taken + jnp.cumsum(is_done) - 1, current)
-        return lanes, current, taken + is_done.sum(), results
+            fresh = _penalised(fresh, point, task, data.penalty_matrix)
+        runs, memory = map(_to_table, _advance(settings, run, lanes, is_first, point, fresh, task))
+        is_done = runs[0] != Exit.RUNNING
+        results = results.at[current].set(runs.T, mode="drop", unique_indices=True)
+        queued = current.max() + (np.tri(settings.lanes, dtype=int) * is_done).sum(1)
+        return runs, memory, jnp.where(is_done, queued, current), results
 
-    results = jnp.zeros((len(tasks), width(Run, settings.size)))
-    lanes = _empty_lanes(settings.lanes, settings.size)
-    state = (lanes, jnp.arange(settings.lanes), jnp.array(settings.lanes), results)
-    return jax.lax.while_loop(lambda state: (state[1] < n_tasks).any(), iterate, state)[-1]
+    runs, memory = (jnp.ones((width(kind, size), settings.lanes)) for kind in (Run, _Lanes))
+    state = (runs, memory, jnp.arange(settings.lanes), jnp.zeros((len(tasks), width(Run, size))))
+    return jax.lax.while_loop(lambda state: state[2].min() < n_tasks, iterate, state)[-1]

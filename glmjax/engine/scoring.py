@@ -4,7 +4,7 @@ The loss is taken as quadratic around each member's own responses. The parameter
 linearly are then solved for, and every sum over rows is a matrix product.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -14,19 +14,18 @@ import numpy as np
 from .._types import Array, NDArray
 from ..derivatives import jacobian
 from ..problem.function import Function
-from .step import solve
+from .step import diagonal, solve
 
 _MOST_UNROLLED = 4
+_WORST = 1e300
 
 
-class Ranking(NamedTuple):
-    """The best few local minima among the candidates: (members, picks, ...)."""
+class Scores(NamedTuple):
+    """(candidates, members)."""
 
-    index: Any
     score: Any
-    promise: Any  # a score that polishing might reach
-    linear: Any
-    level: Any  # the linear parameters that would make the curve constant
+    is_worth_polishing: Any
+    linear: Any  # a list with one array for each linear parameter
 
 
 @partial(jax.jit, static_argnums=(0, 1))
@@ -51,12 +50,10 @@ def _bounded_solve(gram: Any, rhs: list[Array], lower: Array, upper: Array) -> l
     """
     size = len(rhs)
     if size > _MOST_UNROLLED:
-        matrix = jnp.moveaxis(jnp.array(gram), (0, 1), (-2, -1)) * (1 + 1e-10 * jnp.eye(size))
-        free = jnp.diagonal(matrix, axis1=-2, axis2=-1) > 0
-        solved = jnp.vectorize(solve, signature="(q,q),(q),(q)->(q),()")(
-            matrix, jnp.stack(rhs, -1), free
-        )
-        return [jnp.clip(solved[0][..., j], lower[j], upper[j]) for j in range(size)]
+        matrix = jnp.array(gram) * (1 + 1e-10 * np.eye(size)[:, :, None, None])
+        matrix = jnp.broadcast_to(matrix, (size, size, *rhs[0].shape))
+        solved = solve(matrix, jnp.stack(rhs), diagonal(matrix) > 0)
+        return list(solved if lower is None else jnp.clip(solved, lower[:, None], upper[:, None]))
     rows = [[*gram[j], rhs[j]] for j in range(size)]
     for j in range(size):
         pivot = jnp.where(rows[j][j] > 1e-10 * gram[j][j], 1 / rows[j][j], 0.0)
@@ -75,64 +72,43 @@ def _bounded_solve(gram: Any, rhs: list[Array], lower: Array, upper: Array) -> l
     return beta
 
 
-def _fit(products: Any, size: int, has_constant: bool, bounds: Any) -> tuple[list[Array], Array]:
-    """The linear parameters and the loss, less a constant.
-
-    `products(a, b)` sums weight · column a · column b; column 0 is the constant part of the
-    curve, and column -1 the response.
-    """
-    half = {(j, k): products(j + 1, k + 1) for j in range(size) for k in range(j + 1)}
-    gram = [[half[max(j, k), min(j, k)] for k in range(size)] for j in range(size)]
-    rhs = [products(j + 1, -1) - (products(j + 1, 0) if has_constant else 0) for j in range(size)]
-    if bounds[0] is None and size > _MOST_UNROLLED:
-        bounds = ([-jnp.inf] * size, [jnp.inf] * size)
-    beta = _bounded_solve(gram, rhs, *bounds)
-    loss: Any = products(0, 0) / 2 - products(0, -1) if has_constant or not size else 0.0
-    for j in range(size):
-        loss += beta[j] * (sum(gram[j][k] * beta[k] for k in range(size)) / 2 - rhs[j])
-    return beta, loss
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def rank(
-    n_picks: int,
+@partial(jax.jit, static_argnums=0)
+def score_all(
     has_constant: bool,
     basis: Array,
     neighbours: NDArray,
     weight: Array,
     response: Array,
-    level: Array,
     bounds: Any,
-) -> Ranking:
-    """`weight` is (members or 1, rows), `response` (members, rows); `bounds` (linear, members)."""
+    margin: NDArray,
+) -> Scores:
+    """`weight` is (members or 1, rows), `response` (members, rows); `bounds` (linear, members).
+
+    A candidate is worth polishing if it beats its neighbours, and if their rise suggests that
+    polishing could take it below `margin[0] * best + margin[1]`.
+    """
     size, weighted = basis.shape[1] - 1, weight * response
 
-    def for_all(a: int, b: int) -> Array:
-        return basis[:, a] @ weighted.T if b < 0 else (basis[:, a] * basis[:, b]) @ weight.T
+    def products(a: int, b: int) -> Array:
+        return (basis[:, a] * basis[:, b]) @ weight.T
 
-    score = _fit(for_all, size, has_constant, bounds)[1]
-    score = jax.lax.optimization_barrier(jnp.where(jnp.isfinite(score), score, jnp.inf))
-    lowest = score
-    for k in range(neighbours.shape[1]):
-        lowest = jnp.minimum(lowest, score[neighbours[:, k]])
-    minima, members = jnp.where(score == lowest, score, jnp.inf), jnp.arange(score.shape[1])
-    indices, scores, floor = [], [], jnp.full(len(members), -jnp.inf)
-    for _ in range(n_picks):  # equal scores are taken for the same curve
-        remaining = jnp.where(minima > floor, minima, jnp.inf)
-        best = remaining.min(0)
-        indices.append(jnp.where(remaining == best, jnp.arange(len(score))[:, None], -1).max(0))
-        scores.append(best)
-        floor = best + 1e-12 * jnp.abs(best)
-    index, best = jnp.stack(indices), jnp.stack(scores)
-    rises = score[neighbours[index], members[:, None]] - best[..., None]
-    promise = best - jnp.where(jnp.isfinite(rises), rises, 0.0).mean(-1)
-
-    def solved(target: Array) -> Array:
-        def for_picks(a: int, b: int) -> Array:
-            return (weight * basis[index, a] * (target if b < 0 else basis[index, b])).sum(-1)
-
-        beta = _fit(for_picks, size, has_constant, bounds)[0]
-        return jnp.stack(beta, -1).swapaxes(0, 1) if size else jnp.zeros((*index.T.shape, 0))
-
-    total = (weighted * response).sum(-1) / 2
-    return Ranking(index.T, (best + total).T, (promise + total).T, solved(response), solved(level))
+    half = {(j, k): products(j + 1, k + 1) for j in range(size) for k in range(j + 1)}
+    gram = [[half[max(j, k), min(j, k)] for k in range(size)] for j in range(size)]
+    rhs = [
+        basis[:, j] @ weighted.T - (products(j, 0) if has_constant else 0)
+        for j in range(1, size + 1)
+    ]
+    beta = _bounded_solve(gram, rhs, *bounds)
+    score = (weighted * response).sum(-1) / 2
+    if has_constant or not size:
+        score += products(0, 0) / 2 - basis[:, 0] @ weighted.T
+    for j in range(size):
+        score += beta[j] * (sum(gram[j][k] * beta[k] for k in range(size)) / 2 - rhs[j])
+    tilt = 1 + 1e-12 * np.linspace(0, 1, len(basis))[:, None]  # so that a plateau has one minimum
+    score = jax.lax.optimization_barrier(
+        jnp.where(jnp.isfinite(score), jnp.abs(score) * tilt, _WORST)
+    )
+    around = [score.at[column].get(mode="promise_in_bounds") for column in neighbours.T]
+    promise = 2 * score - sum(jnp.where(a < _WORST, a, score) for a in around) / len(around)
+    is_minimum = (score <= reduce(jnp.minimum, around)) & (score < _WORST)
+    return Scores(score, is_minimum & (promise <= margin[0] * score.min(0) + margin[1]), beta)

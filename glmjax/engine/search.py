@@ -6,12 +6,13 @@ from .._types import NDArray
 from ..problem.arrays import pick
 from .candidates import Template, midpoints
 from .loop import Exit, Run
-from .solver import Solver, join, put, take
+from .solver import Solver, continued, join, put, take
 from .starts import filled
 from .survey import Starts, Survey
+from .verdict import is_crawling
 
 _TRIAL_STEPS = 40  # after these, only starts that could still win go on
-_ROUNDS, _PATIENCE = 12, 3
+_ROUNDS, _PATIENCE = 12, 2
 _FAMILIES, _FAMILY_SIZE = 16, 32  # sets of candidates in a round, each redrawing a few parameters
 
 
@@ -23,8 +24,10 @@ def search(solver: Solver, members: NDArray, given: NDArray, hints: list[NDArray
     hinted = []
     for hint in hints:
         theta = filled(pick(hint, members), starts.theta[first])
-        is_given = ~np.broadcast_to(np.isnan(pick(hint, members)).all(1), len(members))
-        hinted.append(take(Starts(members, theta, starts.theta[first]), is_given))
+        is_new = ~np.broadcast_to(np.isnan(pick(hint, members)).all(1), len(members))
+        if hint is solver.problem.hint:  # a refit's estimate is usually found again
+            is_new &= ~survey.are_neighbours(members, theta, starts.theta[first])
+        hinted.append(take(Starts(members, theta, starts.theta[first]), is_new))
     best = _polish(solver, join([*hinted, starts]))
     _explore(solver, survey, members, best)
     _climb_change_points(solver, survey, members, best)
@@ -49,20 +52,18 @@ def _polish(solver: Solver, starts: Starts) -> Run:
                 solver.run(starts.member[lost], theta, max_steps=min(_TRIAL_STEPS, limit)),
             )
     winners, owner = _winners(starts.member, run)
-    is_unfinished = (run.exit == Exit.LIMIT) & (limit > _TRIAL_STEPS)
-    is_unfinished &= (
-        run.loss - 5 * np.nan_to_num(run.decrement, nan=np.inf) <= run.loss[winners][owner]
-    )
-    if len(going := np.flatnonzero(is_unfinished)):
-        more = solver.run(starts.member[going], run.theta[going], max_steps=limit - _TRIAL_STEPS)
-        put(
-            run,
-            going,
-            more._replace(
-                steps=more.steps + _TRIAL_STEPS, peak=np.maximum(more.peak, run.peak[going])
-            ),
-        )
-        winners = _winners(starts.member, run)[0]
+    for reach in (min(3 * _TRIAL_STEPS, limit), limit):
+        could_win = run.loss - 5 * run.decrement <= run.loss[winners][owner]
+        if reach == limit:
+            could_win &= (np.arange(len(owner)) == winners[owner]) | ~is_crawling(
+                solver.problem, starts.member, run
+            )
+        if len(going := np.flatnonzero(could_win & (run.exit == Exit.LIMIT) & (run.steps < reach))):
+            more = solver.run(
+                starts.member[going], run.theta[going], max_steps=reach - run.steps[going]
+            )
+            put(run, going, continued(take(run, going), more))
+            winners = _winners(starts.member, run)[0]
     return take(run, winners)
 
 
@@ -92,7 +93,11 @@ def _explore(solver: Solver, survey: Survey, members: NDArray, best: Run) -> Non
         return
     dimension = sum(len(survey.groups[k]) for k in survey.searched)
     is_wide = dimension > 3 or (dimension == 3 and not _is_confined(survey))
-    is_lost = (best.exit == Exit.INVALID) | ((best.exit > Exit.FLAT) & (not _is_confined(survey)))
+    is_lost = (
+        (best.exit > Exit.FLAT)
+        & ~is_crawling(solver.problem, members, best)
+        & (not _is_confined(survey))
+    )
     patience = np.where(is_wide | (best.exit == Exit.INVALID), _PATIENCE, is_lost)
     patience[solver.problem.is_silent[members]] = 0
     for number in range(_ROUNDS):
@@ -114,8 +119,10 @@ def _redrawn(survey: Survey, member: int, theta: NDArray, number: int) -> Starts
     rng, split = np.random.default_rng(number), survey.problem.n_shapes
     axes = dict(zip(survey.searched, survey.axes(member), strict=True))
     entries = [(entry, axis) for k, axis in axes.items() for entry in survey.groups[k]]
-    share = rng.choice([1.0, 2.0, 3.0, len(entries)], (_FAMILIES, 1))
-    is_redrawn = rng.random((_FAMILIES, len(entries))).argsort(1).argsort(1) < share
+    # Parameters that belong together, such as a peak's width and place, are usually adjacent.
+    count = rng.choice([1, 2, 2, 2, 3, len(entries)], (_FAMILIES, 1))
+    first = rng.integers(len(entries), size=(_FAMILIES, 1))
+    is_redrawn = (np.arange(len(entries)) - first) % len(entries) < count
     is_redrawn = np.repeat(is_redrawn | ~np.isfinite(theta).all(), _FAMILY_SIZE, axis=0)
     thetas = np.tile(theta[split:], (len(is_redrawn), 1))
     for (entry, axis), redrawn in zip(entries, is_redrawn.T, strict=True):

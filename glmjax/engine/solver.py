@@ -13,7 +13,7 @@ from ..problem.problem import Problem
 from .blocked import Blocked, Shared
 from .loop import Exit, Run, Settings, Task, minimise, unpack, width
 from .objectives import Data, Dense, Firth, Objective, Unrolled
-from .schedule import launch
+from .schedule import N_THREADS, launch
 from .terms import Noise
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
@@ -21,6 +21,9 @@ Record = TypeVar("Record", bound=tuple[Any, ...])
 _MOST_UNROLLED = 8
 _MOST_CURVED = 40  # beyond this many parameters second derivatives cost more than they save
 _WORTH_ROUGH_PASSES = 8192  # rows
+_WORTH_WIDE_PASSES = 2**19  # rows x parameters²
+_WORTH_STREAMS = 2**26
+_CHUNK_BYTES = 2**28
 
 
 def take(record: Record, index: Any) -> Record:
@@ -41,6 +44,12 @@ def join(records: list[Record]) -> Record:
     return type(records[0])(*[None if f[0] is None else np.concatenate(f) for f in fields])
 
 
+def continued(first: Run, second: Run) -> Run:
+    return second._replace(
+        steps=first.steps + second.steps, peak=np.maximum(first.peak, second.peak)
+    )
+
+
 class Sizes(NamedTuple):
     lanes: int
     members: int  # the most that a chunk holds
@@ -54,36 +63,42 @@ def sizes(problem: Problem, n_rows: int | None = None) -> Sizes:
         problem.parameters.size,
         padded_size(n_rows or problem.n_rows),
     )
-    room = _power_of_two(min(2**18 // n_rows, 2**19 // size**2, 1024))
+    room = power_of_two(min(2**18 // n_rows, 2**19 // size**2, 1024))
     if isinstance(predictor, Curve) or problem.firth:
-        lanes = _power_of_two(min(2**14 // (n_rows * size), 32))
+        lanes = power_of_two(min(2**14 // (n_rows * size), 32))
         return Sizes(lanes, room, max(2 * room, lanes))
     if problem.n_members == 1:
         return Sizes(1, 1, 1)
+    if n_rows * size**2 < _WORTH_WIDE_PASSES:
+        return Sizes(min(16, room), max(room, 2), max(room, 2))
+    # A pass over the shared columns costs much the same for many lanes as for a few.
     row_bytes = 16 + (0 if predictor.own is None else predictor.own[0, :, 0].nbytes)
-    lanes = _power_of_two(min(2**27 // (n_rows * row_bytes), 2**20 // size**2, 16))
-    lanes = min(lanes, 4) if problem.n_members <= 4 and n_rows * size > 2**16 else lanes
-    return Sizes(lanes, max(room, lanes), max(room, lanes))
+    most = power_of_two(min(_CHUNK_BYTES // (n_rows * row_bytes), 2**21 // size**2, 64))
+    lanes = min(most, 2 if problem.n_members == 2 else padded_size(problem.n_members))
+    return Sizes(lanes, lanes, lanes)
 
 
-def _power_of_two(most: int) -> int:
+def power_of_two(most: int) -> int:
     return 1 << max(most.bit_length() - 1, 0)
 
 
-def choose_objective(problem: Problem, exact_hessian: bool = False) -> Objective:
+def choose_objective(problem: Problem, lanes: int, exact_hessian: bool = False) -> Objective:
     noise, predictor, size = (
         Noise(problem.family, problem.link),
         problem.predictor,
         problem.parameters.size,
     )
-    function = predictor.function if isinstance(predictor, Curve) else None
     if problem.firth:
-        return Firth(noise, function)
-    if function is None:
-        n_rows = padded_size(problem.n_rows)
-        largest = 2048 if size <= 12 or problem.n_members == 1 else 512
-        block = n_rows if n_rows <= largest else min(largest, n_rows & -n_rows)
-        return Blocked(noise, block, n_rows >= _WORTH_ROUGH_PASSES and size > 12)
+        return Firth(noise, predictor.function if isinstance(predictor, Curve) else None)
+    if isinstance(predictor, Design):
+        n_rows, width = predictor.padded.shape
+        pairs = lanes * problem.family.n_predictors**2 >= max(4, width / 4) and width <= 100
+        # Small blocks stay in the cache, and XLA then leaves their products on this thread.
+        largest = max(power_of_two(min(2**14 // lanes, 2**13 // size)), 128)
+        block = n_rows if n_rows <= 2 * largest else min(largest, n_rows & -n_rows)
+        streams = min(N_THREADS, 4) if lanes == 1 and n_rows * size**2 > _WORTH_STREAMS else 1
+        return Blocked(noise, block, pairs, n_rows >= _WORTH_ROUGH_PASSES and size > 12, streams)
+    function = predictor.function
     if size <= _MOST_UNROLLED and predictor.n_predictors == 1 and not any(function.shapes):
         return Unrolled(noise, function)
     return Dense(noise, function, exact_hessian or size <= _MOST_CURVED)
@@ -92,9 +107,13 @@ def choose_objective(problem: Problem, exact_hessian: bool = False) -> Objective
 class Solver:
     """Runs tasks on the members of a chunk. Use it with 64-bit types enabled."""
 
-    def __init__(self, problem: Problem, exact_hessian: bool = False) -> None:
+    def __init__(
+        self, problem: Problem, exact_hessian: bool = False, lanes: int | None = None
+    ) -> None:
         self.problem, self.sizes = problem, sizes(problem)
-        self.objective = choose_objective(problem, exact_hessian)
+        if lanes is not None:  # the same few programs serve any number of stragglers
+            self.sizes = Sizes(lanes, 4 * lanes, 4 * lanes)
+        self.objective = choose_objective(problem, self.sizes.lanes, exact_hessian)
         penalty = problem.penalty
         has_l1 = penalty is not None and bool(penalty.l1.any())
         is_constrained = (
@@ -122,9 +141,8 @@ class Solver:
             inputs = predictor.padded_inputs(room)
         elif isinstance(self.objective, Blocked):
             inputs = None if predictor.own is None else padded(predictor.own, True)
-            n_blocks = -(-predictor.n_rows // self.objective.block)
             order = _parameter_order(predictor, problem.n_shapes)
-            shared = Shared(predictor.padded, order, *map(np.array, (n_blocks, 1, True)))
+            shared = Shared(predictor.padded, order, None)
         else:
             inputs = padded(predictor.matrices().astype(float))
         if problem.firth:
@@ -174,12 +192,9 @@ class Solver:
         table = np.zeros((max(-(-count // room), 1) * room, width(Task, size)))
         put(unpack(Task, table, size), slice(count), task)
         data = self._data
-        if data.shared is not None:
-            data = data._replace(
-                shared=data.shared._replace(
-                    stride=np.array(stride), is_precise=np.array(is_precise)
-                )
-            )
+        if isinstance(self.objective, Blocked):
+            pace = np.array([-(-problem.n_rows // self.objective.block), stride, is_precise])
+            data = data._replace(shared=data.shared._replace(pace=pace))
         results = np.empty((count, width(Run, size)))
         for first in range(0, count, room):
             n_tasks = min(room, count - first)

@@ -1,17 +1,28 @@
-"""One damped Newton step within bounds, for one member."""
+"""One damped Newton step within bounds.
+
+Lanes are on the last axis of every array, where the processor works on several at once: a
+vector is (parameters, lanes) and a matrix (parameters, parameters, lanes).
+"""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .._types import Array
 from ..problem.parameters import POSITIVE
 from .objectives import Local
 
 RIDGE = 1e-14  # on a unit diagonal: keeps a singular system solvable
-_MOST_ELIMINATED = 12  # beyond this many parameters LAPACK is quicker
+_MOST_ELIMINATED = 16  # beyond this many parameters LAPACK is quicker
 _MOST_PINNING_ROUNDS = 6
+
+
+class Limits(NamedTuple):
+    lower: Array
+    upper: Array
+    l1: Array | None
 
 
 class Proposal(NamedTuple):
@@ -20,100 +31,137 @@ class Proposal(NamedTuple):
     decrement: Array  # twice the drop that the undamped step promises
     is_definite: Array  # the Hessian, over the parameters that are free
     pinned: Array
-    predicted: Array  # the drop in the loss, by the Hessian and by the information
+    predicted: Array  # the drop in the loss: by the Hessian, the information, and the matrix used
     curvature: Array  # along the step, in the units of the damping
 
 
-def solve(matrix: Array, rhs: Array, free: Array) -> tuple[Array, Array]:
-    """The solution in the `free` entries, and whether the matrix is positive definite there."""
-    size, diagonal = len(rhs), jnp.diag(matrix)
-    scale = jnp.where(free, jax.lax.rsqrt(diagonal), 0.0)
-    unit = jnp.where(jnp.eye(size, dtype=bool), 1 + RIDGE, matrix * scale * scale[:, None])
+def diagonal(matrix: Array) -> Array:
+    return matrix.reshape(-1, *matrix.shape[2:])[:: len(matrix) + 1]
+
+
+def _identity(matrix: Array) -> np.ndarray:
+    return np.eye(len(matrix), dtype=bool).reshape(*matrix.shape[:2], *[1] * (matrix.ndim - 2))
+
+
+def solve(matrix: Array, rhs: Array, free: Array) -> Array:
+    """The solution in the `free` entries; NaN unless the matrix is positive definite there."""
+    size = len(rhs)
+    scale = jnp.where(free, jax.lax.rsqrt(diagonal(matrix)), 0.0)
+    unit = jnp.where(_identity(matrix), 1 + RIDGE, matrix * scale * scale[:, None])
     if size > _MOST_ELIMINATED:
-        factor = jax.lax.linalg.cholesky(unit, symmetrize_input=False)
-        solution = jax.scipy.linalg.cho_solve((factor, True), rhs * scale) * scale
-    else:
-        table = jnp.concatenate([unit, (rhs * scale)[:, None]], axis=1)
-        for j in range(size):  # Gauss-Jordan, which drops each column once it is eliminated
-            row = table[j, 1:] / jnp.where(table[j, 0] > 0, table[j, 0], jnp.nan)
-            table = jnp.where(
-                jnp.arange(size)[:, None] == j, row, table[:, 1:] - table[:, :1] * row
-            )
-        solution = table[:, 0] * scale
-    return solution, jnp.isfinite(solution).all()
+        factor = jax.lax.linalg.cholesky(
+            jnp.moveaxis(unit, (0, 1), (-2, -1)), symmetrize_input=False
+        )
+        solution = jax.scipy.linalg.cho_solve(
+            (factor, True), jnp.moveaxis(rhs * scale, 0, -1)[..., None]
+        )
+        return jnp.moveaxis(solution[..., 0], -1, 0) * scale
+
+    def eliminate(j: Array, table: Array) -> Array:
+        row = jax.lax.dynamic_index_in_dim(table, j, 0, allow_negative_indices=False)
+        column = jax.lax.dynamic_index_in_dim(table, j, 1, allow_negative_indices=False)
+        pivot = jax.lax.dynamic_index_in_dim(row, j, 1, allow_negative_indices=False)
+        row = row * jnp.where(pivot > 0, 1 / pivot, jnp.nan)
+        return jnp.where(
+            jax.lax.broadcasted_iota(j.dtype, table.shape, 0) == j, row, table - column * row
+        )
+
+    table = jnp.concatenate([unit, (rhs * scale)[:, None]], axis=1)
+    return jax.lax.fori_loop(0, size, eliminate, table)[:, size] * scale  # Gauss-Jordan
 
 
-def _times(matrix: Array, vector: Array) -> Array:
-    return (matrix * vector).sum(-1)
+def times(matrix: Array, vector: Array) -> Array:
+    return (matrix * vector).sum(1)
+
+
+def _within_bounds(
+    matrix: Array, gradient: Array, theta: Array, free: Array, lower: Array, upper: Array
+) -> Array:
+    """Solve; hold what that pushes out of bounds on its bound; solve again for the rest."""
+
+    def pin_and_solve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        target, moving, rounds = state
+        inside = jnp.clip(target, lower, upper)
+        moving &= inside == target
+        step = solve(
+            matrix, -gradient - times(matrix, jnp.where(moving, 0.0, inside - theta)), moving
+        )
+        return jnp.where(moving, theta + step, inside), moving, rounds + 1
+
+    def goes_on(state: tuple[Array, Array, Array]) -> Array:
+        target, _, rounds = state
+        is_outside = ((target < lower) | (target > upper)).any()
+        return (rounds == 0) | (is_outside & (rounds < _MOST_PINNING_ROUNDS))
+
+    return jnp.clip(
+        jax.lax.while_loop(goes_on, pin_and_solve, (theta, free, jnp.array(0)))[0], lower, upper
+    )
 
 
 def propose(
     theta: Array,
     local: Local,
-    lower: Array,
-    upper: Array,
-    l1: Array | None,
+    limits: Limits | None,
     damping: Array,
     scale: Array,
-    prefers_hessian: Array,
+    prefers_hessian: Array | None,
     noise: Array,
-    has_one_matrix: bool,
-    is_constrained: bool,
 ) -> Proposal:
-    """Minimise the quadratic model plus `damping · Σ scale · step²/2` within the bounds."""
-    gradient, diagonal = local.gradient, jnp.diag(local.fisher)
-    if l1 is not None:  # within one orthant a lasso is linear
-        sign = jnp.where(theta == 0, jnp.where(gradient > 0, -1.0, 1.0), jnp.sign(theta))
-        gradient += l1 * sign
-        lower = jnp.where(l1 * sign > 0, jnp.maximum(lower, 0.0), lower)
-        upper = jnp.where(l1 * sign < 0, jnp.minimum(upper, 0.0), upper)
-    is_open = lower == POSITIVE
-    is_spent = is_open & (gradient * theta <= noise) & (gradient > diagonal * theta)
-    pinned = (lower == upper) | ((theta <= lower) & (gradient >= 0)) | is_spent
-    pinned |= (theta >= upper) & (gradient <= 0)
-    lower = jnp.where(is_open, theta / 10, lower)
-    free = ~pinned & (diagonal > 0)
+    """Minimise the quadratic model plus `damping · Σ scale · step²/2` within the limits.
 
-    # The Hessian where it is definite; else as much of it as the information can bear.
-    shares = jnp.array([1.0] if has_one_matrix else [1.0, 0.8, 0.0])[:, None, None]
-    blends = shares * local.hessian + (1 - shares) * local.fisher
-    steps, are_definite = jax.vmap(solve, (0, None, None))(blends, -gradient, free)
-    newton, matrix = steps[-1], blends[-1]
-    for k in reversed(range(len(shares) - 1)):
-        newton = jnp.where(are_definite[k], steps[k], newton)
-        matrix = jnp.where(are_definite[k] & prefers_hessian, blends[k], matrix)
-    damped = matrix + jnp.diag(damping * scale)
+    `prefers_hessian` is None where the Hessian is the information.
+    """
+    gradient, information = local.gradient, diagonal(local.fisher)
+    pinned = jnp.zeros(theta.shape, bool)
+    if limits is not None:
+        lower, upper, l1 = limits
+        if l1 is not None:  # within one orthant a lasso is linear
+            sign = jnp.where(theta == 0, jnp.where(gradient > 0, -1.0, 1.0), jnp.sign(theta))
+            gradient += l1 * sign
+            lower = jnp.where(l1 * sign > 0, jnp.maximum(lower, 0.0), lower)
+            upper = jnp.where(l1 * sign < 0, jnp.minimum(upper, 0.0), upper)
+        is_open = lower == POSITIVE
+        pinned = is_open & (gradient * theta <= noise) & (gradient > information * theta)
+        pinned |= ((theta <= lower) & (gradient >= 0)) | ((theta >= upper) & (gradient <= 0))
+        lower = jnp.where(is_open, theta / 10, lower)
+    free = ~pinned & (information > 0)
 
-    def pin_and_solve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        """Hold what the last round pushed out of bounds on its bound, and solve for the rest."""
-        target, moving, rounds = state
-        inside = jnp.clip(target, lower, upper)
-        moving &= inside == target
-        held = jnp.where(moving, 0.0, inside - theta)
-        step = solve(damped, -gradient - _times(damped, held), moving)[0]
-        return jnp.where(moving, theta + step, inside), moving, rounds + 1
-
-    def is_outside(state: tuple[Array, Array, Array]) -> Array:
-        target, _, rounds = state
-        return (rounds == 0) | (
-            ((target < lower) | (target > upper)).any() & (rounds < _MOST_PINNING_ROUNDS)
+    matrix, ridge = local.fisher, _identity(local.fisher) * (damping * scale)
+    if prefers_hessian is not None:
+        # The Hessian where it is definite; else as much of it as the information can bear.
+        shares = np.array([[1.0], [0.8], [0.0]])
+        blends = shares * local.hessian[:, :, None] + (1 - shares) * local.fisher[:, :, None]
+        steps = solve(blends, -gradient[:, None], free[:, None])
+        is_definite, is_bearable = ~jnp.isnan(steps[0, :2])
+        newton = jnp.where(
+            is_definite, steps[:, 0], jnp.where(is_bearable, steps[:, 1], steps[:, 2])
+        )
+        share = jnp.where(prefers_hessian, jnp.where(is_definite, 1.0, 0.8 * is_bearable), 0.0)
+        matrix = share * local.hessian + (1 - share) * local.fisher
+    else:
+        both = solve(
+            matrix[:, :, None] + ridge[:, :, None] * np.array([[0.0], [1.0]]),
+            -gradient[:, None],
+            free[:, None],
+        )
+        newton, is_definite = both[:, 0], ~jnp.isnan(both[0, 0])
+    if limits is not None:
+        trial = _within_bounds(matrix + ridge, gradient, theta, free, lower, upper)
+    else:
+        trial = theta + (
+            both[:, 1] if prefers_hessian is None else solve(matrix + ridge, -gradient, free)
         )
 
-    state = (theta, free, jnp.array(0))
-    target = (
-        jax.lax.while_loop(is_outside, pin_and_solve, state)
-        if is_constrained
-        else pin_and_solve(state)
-    )[0]
-    trial = jnp.clip(target, lower, upper)
     step = trial - theta
-    forms = (_times(jnp.stack([local.hessian, local.fisher, matrix]), step) * step).sum(-1)
+    bends = times(jnp.stack([local.hessian, local.fisher, matrix], axis=2), step[:, None])
+    sums = jnp.stack([gradient * newton, gradient * step, scale * step**2], axis=1)
+    sums = jnp.concatenate([sums, bends * step[:, None]], axis=1).sum(0)
     return Proposal(
         trial=trial,
-        polished=jnp.clip(theta + newton, lower, upper),
-        decrement=-(gradient * newton).sum(),
-        is_definite=are_definite[0],
+        polished=theta + newton if limits is None else jnp.clip(theta + newton, lower, upper),
+        decrement=-sums[0],
+        is_definite=is_definite,
         pinned=pinned,
-        predicted=-(gradient * step).sum() - forms / 2,
-        curvature=forms[2] / (scale * step**2).sum(),
+        predicted=-sums[1] - sums[3:] / 2,
+        curvature=sums[5] / sums[2],
     )

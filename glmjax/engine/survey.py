@@ -14,17 +14,24 @@ from ..problem.arrays import pad, padded_size, pick
 from ..problem.curve import Curve
 from ..problem.pooling import Groups, nearby_rows
 from ..problem.problem import Problem, Rows
-from .candidates import Axis, Template, make_axis, spread_points
+from .candidates import GRAIN, Axis, Template, make_axis, spread_points
 from .edge import can_cross_edge
 from .roles import find_roles
-from .scoring import Ranking, basis_of, rank
-from .solver import join, take
-from .starts import constant_predictor, initial_shapes, inner_mean, to_predictor, weighted_mean
+from .scoring import Scores, basis_of, score_all
+from .solver import join, power_of_two, take
+from .starts import (
+    constant_predictor,
+    filled,
+    initial_shapes,
+    inner_mean,
+    to_predictor,
+    weighted_mean,
+)
 from .terms import Noise
 
 _MOST_ROWS = 512
-_EFFORT = {0: (1, 1), 1: (128, 4), 2: (512, 4), 3: (2048, 6)}  # candidates and picks, by dimension
-_MOST_EFFORT = (4096, 10)
+_MOST_CACHED = 16
+_MOST_PICKS = (1, 6, 6, 10, 16)  # by the number of parameters searched
 
 
 class Starts(NamedTuple):
@@ -55,22 +62,40 @@ class Survey:
 
     def starts(self, members: NDArray) -> Starts:
         """A few distinct starts for each member, the likeliest first."""
-        count, n_picks = _EFFORT.get(len(self.searched), _MOST_EFFORT)
-        found = []
+        found, n_picks = [], _MOST_PICKS[min(len(self.searched), len(_MOST_PICKS) - 1)]
         for alike, key in self._alike(members):
             cache = self.curve.cache if self.curve.is_shared else {}
-            if key not in cache:
-                if len(cache) > 16:
-                    cache.clear()
-                axes = self.axes(alike[0])
-                template = spread_points(count, *[tuple(a[i] for a in axes) for i in (1, 2)])
-                thetas = np.tile(pick(self.given, alike[:1]), (len(template.points), 1))
-                for k, axis, u in zip(self.searched, axes, template.points.T, strict=True):
-                    known = thetas[:, self.groups[k]]
-                    thetas[:, self.groups[k]] = np.where(np.isnan(known), axis(u)[:, None], known)
-                cache[key] = (thetas, self.basis(alike[0], thetas), template)
-            found.append(self.best(alike, *cache[key], n_picks, is_choosy=True))
+            if (candidates := cache.get(key)) is None:
+                candidates = self._candidates(alike[0])
+                if len(cache) < _MOST_CACHED:
+                    cache[key] = candidates
+            found.append(self.best(alike, *candidates, n_picks, is_choosy=True))
         return join(found)
+
+    def _candidates(self, member: int) -> tuple[NDArray, tuple[NDArray, bool], Template]:
+        axes = self.axes(member)
+        template = spread_points(
+            tuple(a.resolution for a in axes), tuple(a.is_periodic for a in axes)
+        )
+        thetas = np.tile(pick(self.given, np.array([member])), (len(template.points), 1))
+        for k, axis, u in zip(self.searched, axes, template.points.T, strict=True):
+            thetas[:, self.groups[k]] = filled(thetas[:, self.groups[k]], axis(u)[:, None])
+        return thetas, self.basis(member, thetas), template
+
+    def are_neighbours(self, members: NDArray, first: NDArray, second: NDArray) -> NDArray:
+        """Whether two points of each member lie within about a cell of the grid of candidates."""
+        are_near = np.full(
+            len(members),
+            len(self.searched) < len(GRAIN) and len(self.given) == 1 and self.curve.is_shared,
+        )
+        if are_near.any():
+            for k, axis in zip(self.searched, self.axes(members[0]), strict=True):
+                entries = self.groups[k] + self.problem.n_shapes
+                cells = (
+                    axis.distance(first[:, entries], second[:, entries]) * GRAIN[len(self.searched)]
+                )
+                are_near &= (cells < 1.5).all(1)
+        return are_near
 
     def _alike(self, members: NDArray) -> Iterator[tuple[NDArray, Any]]:
         """Members that have the same candidates, with all that those depend on."""
@@ -185,54 +210,78 @@ class Survey:
             for b in (problem.parameters.lower, problem.parameters.upper)
         ]
         is_bounded = bool(np.isfinite(bounds).any())
-        most = int(np.clip(2**18 // (len(columns) * max(len(linear), 1) ** 2), 1, 128))
+        most = power_of_two(min(2**17 // (len(columns) * max(len(linear), 2) ** 2 // 4), 128))
         block = (
             most if is_choosy and self.curve.is_shared and (len(members) > 1 or most >= 32) else 1
         )
-        rankings = []
-        for first in range(0, len(members), block):
-            part = slice(first, first + block)
+        spare = (
+            0.0
+            if problem.has_unit_dispersion
+            else 4 / max(columns.shape[2] - len(self.is_linear), 1)
+        )
+        margin = np.array([1.1 + spare, 3.0 * problem.has_unit_dispersion if is_choosy else np.inf])
 
-            def padded(
-                array: NDArray, width: int, is_own: bool = False, part: slice = part
-            ) -> NDArray:
+        def scored(part: slice) -> Scores:
+            def padded(array: NDArray, width: int, is_own: bool = False) -> NDArray:
                 return (
                     pad(array[part], block, width)
                     if is_own or len(array) > 1
                     else pad(array, 1, width)
                 )
 
-            n_rows = columns.shape[2]
-            data = (
-                padded(weight, n_rows),
-                padded(response, n_rows, True),
-                padded(level, n_rows, True),
-            )
+            data = padded(weight, columns.shape[2]), padded(response, columns.shape[2], True)
             limits = [padded(bound, len(linear)).T if is_bounded else None for bound in bounds]
-            rankings.append(
-                rank(n_picks, has_constant, columns, template.neighbours, *data, limits)
-            )
-        ranking = take(join([Ranking(*map(np.asarray, r)) for r in rankings]), slice(len(members)))
+            return score_all(has_constant, columns, template.neighbours, *data, limits, margin)
 
-        is_kept = np.isfinite(ranking.score)
-        if is_choosy:
-            unit = 1.0
-            if not problem.has_unit_dispersion:
-                unit = (
-                    2
-                    * ranking.score[:, :1]
-                    / max(min(problem.n_rows, _MOST_ROWS) - len(self.is_linear), 1)
-                )
-            is_kept &= ranking.promise <= 1.1 * ranking.score[:, :1] + 2 * unit
-        is_kept[:, 0] = True
-        member, which = np.nonzero(is_kept)
-        theta = np.hstack([self.shapes[members[member]], thetas[ranking.index[member, which]]])
+        parts = [
+            slice(first, min(first + block, len(members)))
+            for first in range(0, len(members), block)
+        ]
+        picks = _best_few(join([_gathered(scored(part), part) for part in parts]), n_picks)
+        theta = np.hstack([self.shapes[members[picks.member]], thetas[picks.candidate]])
+        theta[:, linear + split] = picks.linear
         flat = theta.copy()
-        theta[:, linear + split] = ranking.linear[member, which]
-        flat[:, linear + split] = ranking.level[member, which]
         if can_cross_edge(problem):
+            mean_level = pick(weighted_mean(level, weight), picks.member)
+            flat[:, linear + split] = _flattened(columns, picks.candidate, mean_level)
             theta += 0.02 * (flat - theta)
-        return Starts(members[member], theta, flat)
+        return Starts(members[picks.member], theta, flat)
+
+
+class _Picks(NamedTuple):
+    member: NDArray
+    candidate: NDArray
+    score: NDArray
+    linear: NDArray
+
+
+def _gathered(scores: Scores, part: slice) -> _Picks:
+    is_kept = np.array(scores.is_worth_polishing)[:, : part.stop - part.start]
+    is_kept[0] |= ~is_kept.any(0)  # a member with no finite candidate still gets its verdict
+    candidate, member = np.divmod(np.flatnonzero(is_kept), is_kept.shape[1])
+    linear = np.array([np.asarray(beta)[candidate, member] for beta in scores.linear])
+    score = np.asarray(scores.score)[candidate, member]
+    return _Picks(member + part.start, candidate, score, linear.reshape(-1, len(member)).T)
+
+
+def _best_few(picks: _Picks, count: int) -> _Picks:
+    """Each member's best, in order. Equal scores are taken for the same curve."""
+    picks = take(picks, np.lexsort((picks.score, picks.member)))
+    is_new = np.diff(picks.member, prepend=-1) > 0
+    picks = take(picks, is_new | (np.diff(picks.score, prepend=0) > 1e-10 * picks.score))
+    return take(
+        picks, np.arange(len(picks.member)) - np.searchsorted(picks.member, picks.member) < count
+    )
+
+
+def _flattened(basis: NDArray, candidate: NDArray, level: NDArray) -> NDArray:
+    """The linear parameters that bring each candidate's curve closest to a constant `level`."""
+    distinct, place = np.unique(candidate, return_inverse=True)
+    constant, columns = basis[distinct, 0], basis[distinct, 1:]
+    gram = columns @ columns.swapaxes(1, 2) * (1 + 1e-9 * np.eye(columns.shape[1]))
+    targets = columns @ np.stack([np.ones_like(constant), constant], axis=-1)
+    solved = np.linalg.solve(gram + 1e-300 * np.eye(columns.shape[1]), targets)[place]
+    return solved[..., 0] * level[:, None] - solved[..., 1]
 
 
 def _working_data(problem: Problem, cells: Groups | None, shapes: NDArray) -> tuple[NDArray, ...]:

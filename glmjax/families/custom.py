@@ -57,9 +57,6 @@ class Custom(Distribution):
 
     has_expected_information = False
 
-    def __reduce__(self) -> Any:
-        return Family.frozen, (self.source,)
-
     @property
     def shapes(self) -> tuple[Shape, ...]:
         return self.declared

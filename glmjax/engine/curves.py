@@ -49,6 +49,7 @@ def solve_curve(problem: Problem) -> Solution:
             filled(theta, 1.0) if problem.hint is None else filled(problem.hint, filled(theta, 1.0))
         )
         run = solver.run(chosen, theta[chosen])
+        _undo_mirroring(solver, chosen, theta[chosen], run)
         put(solution, chosen, _judge(solver, chosen, run))
         is_lost = solution.status[chosen] > Status.BOUNDARY
         if problem.search is None and is_lost.any():
@@ -66,6 +67,17 @@ def solve_curve(problem: Problem) -> Solution:
 def _curve(problem: Problem) -> Curve:
     assert isinstance(problem.predictor, Curve)
     return problem.predictor
+
+
+def _undo_mirroring(solver: Solver, members: NDArray, start: NDArray, run: Run) -> None:
+    """A long step can land on a mirror image, such as a negative width. Keep the start's signs."""
+    is_flipped = (run.theta * start < 0) & (solver.problem.parameters.period == 0)
+    if len(flipped := np.flatnonzero(is_flipped.any(1) & is_level(run))):
+        image = solver.evaluate(
+            members[flipped], np.where(is_flipped, -run.theta, run.theta)[flipped]
+        )
+        is_same = is_level(image) & ~is_better(take(run, flipped), image)
+        put(run, flipped[is_same], take(image._replace(steps=run.steps[flipped]), is_same))
 
 
 def _is_array_entry(problem: Problem) -> NDArray:

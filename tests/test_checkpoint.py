@@ -126,3 +126,28 @@ def test_chunks_before_an_error_are_kept(tmp_path):
     results = list(Schedule(checkpoint=tmp_path).map(work, None, range(3)))
     expected = [([value] * 2, (None, np.arange(job))) for job, value in enumerate([0, 1, 3])]
     np.testing.assert_equal(results, expected)
+
+
+def test_fit_bootstrap_and_shuffle_share_a_folder(tmp_path, computed):
+    def analysis(folder, seed=1):
+        fit = gj.glm(*regression(20), family="poisson", checkpoint=folder)
+        replicates = fit.bootstrap(60, seed=seed, checkpoint=folder)
+        test = gj.shuffle_test(fit, 60, kind="permute", seed=seed, checkpoint=folder)
+        return np.stack([replicates.params["x0"], test.null])
+
+    unbroken = analysis(tmp_path)
+    np.testing.assert_allclose(unbroken, analysis(None), rtol=1e-7, atol=1e-12)
+    for name in ("bootstrap", "shuffle"):
+        min(tmp_path.glob(f"{name}*.npz")).unlink()
+    computed.clear()
+    np.testing.assert_array_equal(analysis(tmp_path), unbroken)
+    assert 0 < sum(computed) < 20 * 60
+    with pytest.raises(ValueError, match="holds a bootstrap .*another seed"):
+        analysis(tmp_path, seed=2)
+
+
+def test_later_work_leaves_the_folder_of_its_fit_alone(tmp_path):
+    fit = gj.glm(*regression(20), family="poisson", checkpoint=tmp_path)
+    files = set(tmp_path.iterdir())
+    assert (fit.bootstrap(60, seed=1).params["x0"] != fit.bootstrap(60, seed=2).params["x0"]).all()
+    assert set(tmp_path.iterdir()) == files

@@ -33,6 +33,10 @@ for size in {SIZES}:
     found[size] = [sorted(busy), fit.coef.tolist(), fit.stderr.tolist()]
 
 busy.clear()
+replicates = gj.glm(*regression(7), family="poisson").bootstrap(31, seed=1, devices=4)
+found["bootstrap"] = [sorted(busy), replicates.params["x0"].tolist()]
+
+busy.clear()
 dose = np.geomspace(0.01, 100, 40)
 truth = np.linspace(0.5, 5, 5)
 fit = gj.fit(gj.models.hill, dose, 1 / (1 + dose[:, None] / truth), devices=jax.devices()[1:])
@@ -49,4 +53,8 @@ def test_uneven_batches_are_spread_over_four_devices():
         assert busy == list(range(min(size, 4)))
         np.testing.assert_allclose(coef, expected.coef, rtol=1e-10, atol=1e-12)
         np.testing.assert_allclose(stderr, expected.stderr, rtol=1e-8)
+    busy, replicates = found["bootstrap"]
+    expected = gj.glm(*regression(7), family="poisson").bootstrap(31, seed=1)
+    assert busy == [0, 1, 2, 3]
+    np.testing.assert_allclose(replicates, expected.params["x0"], rtol=1e-9, atol=1e-12)
     assert found["hill"] == [[1, 2, 3], pytest.approx([1.0] * 5)]

@@ -1,3 +1,4 @@
+import contextlib
 import multiprocessing
 import os
 import pickle
@@ -14,7 +15,7 @@ import pytest
 from scaling import assert_same_fit, regression
 
 import glmjax as gj
-from glmjax.engine import Schedule
+from glmjax.engine import Schedule, dispatch
 
 SPAWN = multiprocessing.get_context("spawn")
 
@@ -81,24 +82,22 @@ def test_each_worker_opens_shared_data_once(client):
     assert len(set(stamps)) == len(set(pids))
 
 
-def test_fit_survives_a_killed_worker(client, tmp_path):
-    token, parent = tmp_path / "token", os.getpid()
+def test_fit_survives_a_killed_worker(client, tmp_path, monkeypatch):
+    expected, token = gj.glm(*regression(), family="poisson"), tmp_path / "token"
     token.touch()
+    parent = os.getpid()
 
-    def log(mean):
-        """The first worker to take the token dies in the middle of its chunk."""
-        try:
-            if os.getpid() != parent:
-                token.unlink()
-                os.kill(os.getpid(), signal.SIGKILL)
-        except FileNotFoundError:
-            pass
-        return np.log(mean)
+    def fatal(*arguments):
+        """The worker that takes the token dies with its chunk under way."""
+        assert os.getpid() != parent
+        with contextlib.suppress(FileNotFoundError):
+            token.unlink()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return dispatch._solve_chunk(*arguments)  # on a worker, the real one
 
-    link = gj.Link(log, lambda eta: jnp.exp(eta))
-    fit = gj.glm(*regression(), family="poisson", link=link, executor=client)
+    monkeypatch.setattr(dispatch, "_solve_chunk", fatal)
+    assert_same_fit(gj.glm(*regression(), family="poisson", executor=client), expected)
     assert not token.exists()
-    assert_same_fit(fit, gj.glm(*regression(), family="poisson", link=link))
 
 
 def test_error_on_a_worker_reaches_the_caller(client):
@@ -143,3 +142,16 @@ def test_pool_with_a_dead_worker_raises_and_its_checkpoint_resumes(tmp_path):
         list(Schedule(False, executor=doomed, checkpoint=tmp_path).map(work, None, range(4)))
     ran_here = np.ravel(list(Schedule(checkpoint=tmp_path).map(work, None, range(4))))
     assert ran_here.tolist() == [False, False, True, True]
+
+
+def test_bootstraps_and_shuffles_are_those_of_one_process(client):
+    fit = gj.glm(*regression(20), family="poisson")
+    for kind in ("parametric", "cases"):
+        there, here = (fit.bootstrap(60, kind=kind, seed=1, executor=e) for e in (client, None))
+        np.testing.assert_array_equal(there.status, here.status)
+        np.testing.assert_allclose(there.params["x0"], here.params["x0"], rtol=1e-9, atol=1e-12)
+    there, here = (
+        gj.shuffle_test(fit, 60, kind="permute", seed=1, executor=e) for e in (client, None)
+    )
+    np.testing.assert_allclose(there.null, here.null, rtol=1e-7)
+    np.testing.assert_array_equal(there.pvalue, here.pvalue)

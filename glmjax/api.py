@@ -12,7 +12,7 @@ import numpy as np
 
 from .engine import STATUS_NAMES, Schedule, Solution, Status, first_order, solve
 from .families import FAMILIES, Distribution, Family, Ordinal
-from .inference.covariance import read_cov
+from .inference.covariance import Cluster, read_cov
 from .links import LINKS, Link
 from .models.model import Model, as_model
 from .problem.alignment import align, read_response, require_observations_first
@@ -218,6 +218,8 @@ def _read_formula(
         raise ValueError("y: give the responses once: before the ~ of the formula, or as y")
     named = {name: options.get(name) for name in _PER_ROW}
     columns: Any = {k: formula.evaluate(k, v) for k, v in named.items() if isinstance(v, str)}
+    if isinstance(cov := options.get("cov"), Cluster) and isinstance(cov.groups, str):
+        options["cov"] = Cluster(formula.evaluate("cov", cov.groups))
     inputs = {"data": data if hasattr(data, "shape") else None, "formula": formula.variables()}
     y = formula.response() if y is None else y
     response = _read_response(inputs, y, family, options | columns)
@@ -234,6 +236,8 @@ def _read_response(
     distribution = (
         family.frozen() if isinstance(family, Family) else choose("family", family, FAMILIES)
     )
+    if isinstance(cov := options.get("cov"), Cluster):
+        inputs = {**inputs, "cov": cov.groups}
     y, per_row = align(inputs, y, {name: options.get(name) for name in _PER_ROW})
     y, labels = read_response(y, distribution)
     require_observations_first(inputs, y)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from ._types import Array, NDArray
-from .engine import Solution, Status, solve
+from .engine import Solution, Status, first_order, solve
 from .engine.fields import field_eta
 from .engine.schedule import LOCAL, split
 from .engine.solver import join, take
@@ -263,6 +263,8 @@ def null_totals(
 
 def unit_cov(problem: Problem, solution: Solution) -> NDArray:
     """The inverse information at unit dispersion."""
+    if solution.cov is None:
+        return first_order.inverse_information(problem, solution)
     return solution.cov
 
 

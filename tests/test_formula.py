@@ -92,6 +92,12 @@ def test_keywords_are_expressions_and_excluded_levels_are_dropped(frame):
     assert_allclose(fit.coef, other.fit(tol=1e-12).params, rtol=1e-6)
 
 
+def test_clusters_may_be_a_column(frame):
+    fit = poisson("count ~ x + w + side", frame, cov=gj.Cluster("group"))
+    by_array = poisson("count ~ x + w + side", frame, cov=gj.Cluster(frame.group.to_numpy()))
+    assert_allclose(fit.stderr, by_array.stderr)
+
+
 def test_callers_names_are_read_once(frame):
     power, z = np.array(2.0), frame.w.to_numpy()  # noqa: F841 (the formula reads them)
 

@@ -91,27 +91,23 @@ def test_firth_adds_a_half_to_each_cell_of_a_table():
     assert_allclose(fit.coef, [logits[0], logits[1] - logits[0]], rtol=1e-7)
 
 
-def path_of(fit):
-    return fit.problem.penalty.report(fit.shaped)
-
-
 def test_cross_validation_agrees_with_scikit_learn(X, Y):
     Y[:5, 1] = np.nan
     strengths = np.geomspace(0.003, 1, 9)
     fit = gj.glm(X, Y, penalty=gj.Lasso(strengths))
-    path = path_of(fit)
+    path = fit.penalty_path
     for member, y in enumerate(Y.T):
         rows = ~np.isnan(y)
         other = linear_model.LassoCV(alphas=strengths, tol=1e-13).fit(X[rows], y[rows])
         assert_allclose(path.deviance[member], other.mse_path_.mean(1) * rows.sum())
         assert path.strength[member] == other.alpha_
         assert_allclose(fit.coef[member], coef_of(other), atol=1e-8)
-    assert path_of(fit[2]).strength == path.strength[2]
+    assert fit[2].penalty_path.strength == path.strength[2]
 
 
 def test_the_automatic_path_starts_at_zeros_and_follows_the_units(X, Y):
     fit = gj.glm(X, Y, penalty=gj.Lasso("cv"))
-    path = path_of(fit)
+    path = fit.penalty_path
     assert_allclose(path.strengths[:, 0], abs((X - X.mean(0)).T @ Y).max(0) / N, rtol=2e-3)
     scaled = gj.glm(X * 1e3, Y * 1e-5, penalty=gj.Lasso("cv"))
     assert_allclose(scaled.predict(), fit.predict() * 1e-5, rtol=1e-6)
@@ -121,7 +117,7 @@ def test_blocks_are_tuned_apart(X, Y):
     folds = np.arange(N) % 5
     penalty = {"signal": gj.Ridge("cv", folds), "noise": gj.Ridge([1e-3, 1, 100], folds)}
     fit = gj.glm({"signal": X[:, :2], "noise": X[:, 2:]}, Y, penalty=penalty)
-    paths = path_of(fit)
+    paths = fit.penalty_path
     assert paths["signal"].strengths.shape == (3, 30)
     assert paths["signal"].strength[0] < 0.3 < paths["noise"].strength[0]
 

@@ -59,6 +59,12 @@ def test_varied_model_and_optimizer_arrive(pose):
     assert arrived.optimizer.init(np.ones(2, "f4"))[0].params.shape == (2,)
 
 
+def test_penalty_arrives():
+    arrived = unpack(pack(gj.Lasso([0.1, 1.0], folds=3)))
+    assert type(arrived) is gj.Lasso
+    assert (arrived.strength, arrived.l1_ratio, arrived.folds) == ([0.1, 1.0], 1.0, 3)
+
+
 def test_caches_stay_behind(pose):
     problem = pose(gj.fit, gj.models.hill, X, Y)
     size = len(pack(problem))

@@ -57,7 +57,11 @@ def _ready_made(name: str) -> Any:
 
 
 def _record(kind: type, fields: dict[str, Any]) -> Any:
-    return kind(**fields)
+    """Built by the dataclass's own constructor, which a subclass such as `Ridge` may replace."""
+    record: Any = object.__new__(kind)
+    declared: Any = next(base for base in kind.__mro__ if "__dataclass_fields__" in vars(base))
+    declared.__init__(record, **fields)
+    return record
 
 
 def _curve(fields: dict[str, Any], snapshot: Snapshot) -> Curve:

@@ -60,7 +60,7 @@ def run_here(
     outer = _current.is_busy, _current.devices, _current.stop
     _current.is_busy, _current.devices, _current.stop = True, devices or outer[1], stop or outer[2]
     try:
-        _leave_if_stopped()
+        leave_if_stopped()
         placed = jax.default_device(devices[0]) if devices else nullcontext()
         with jax.enable_x64(True), np.errstate(all="ignore"), placed:
             return work(shared, job)
@@ -74,13 +74,13 @@ def _run_all(work: Any, shared: Any, jobs: list[Any], **settings: Any) -> list[A
 
 def launch(loop: Any, settings: Any, data: Any, tasks: Any, n_tasks: Any) -> Any:
     """Call a compiled loop over a table of tasks, on the devices of this thread's job."""
-    _leave_if_stopped()
+    leave_if_stopped()
     if _current.devices is None or len(_current.devices) == 1:
         return loop(settings, data, tasks, n_tasks)
     return shard_tasks(loop, _current.devices, settings, data, tasks, n_tasks)
 
 
-def _leave_if_stopped() -> None:
+def leave_if_stopped() -> None:
     """Ctrl-C reaches only the main thread, so the others look for it between steps."""
     if _current.stop is not None and _current.stop.is_set():
         raise CancelledError

@@ -70,7 +70,9 @@ def _profile(profile: Any) -> Content:
 
 def _test(test: Any) -> Content:
     replicates = "" if test.null is None else f", {test.null.shape[-1]:,} null replicates"
-    columns = _fields(test, "statistic", "df", "pvalue")
+    if 0 < np.sum(test.simulated) < np.size(test.simulated):
+        replicates += f" for {np.sum(test.simulated):,} members; the rest are asymptotic"
+    columns = _fields(test, "statistic", "df", "pvalue", "simulated")
     return Content(
         f"Test: {test.method}{replicates}", columns, {}, _failures(test.failed, "refits")
     )
@@ -158,7 +160,7 @@ def _tables(result: Any, content: Content) -> Iterator[Note | Table]:
     columns = {
         name: by_member(result, values).reshape(math.prod(result.batch), -1)
         for name, values in content.columns.items()
-        if name not in ("failed", "best")
+        if name not in ("failed", "best", "simulated")
     }
     entries = [
         [label(names[i]) for names, i in zip(content.axes.values(), place, strict=True)]
@@ -179,7 +181,7 @@ def _tables(result: Any, content: Content) -> Iterator[Note | Table]:
         [*entry, name, *spread(values[:, j])]
         for j, entry in enumerate(entries[:_MOST_ROWS])
         for name, values in columns.items()
-        if name in ("se", "value", "statistic", "pvalue", "weight", "r2", "deviance")
+        if name in ("estimate", "se", "value", "statistic", "pvalue", "weight", "r2")
     ]
     title = f"Spread over {n_members:,} members (to_frame() lists each):"
     yield Table([*content.axes, "", *QUANTILES], rows, title, range(len(content.axes) + 1))

@@ -115,7 +115,7 @@ def _single(fit: "Fit") -> Blocks:
     yield from _overdispersion_warning(fit)
     for concern in concerns(fit):
         if concern.title != "overdispersed":
-            yield Note(f"{concern.title.capitalize()}: {concern.detail(0)}.", is_warning=True)
+            yield Note(f"{concern.title}: {concern.detail(0)}.", is_warning=True)
     yield _coefficients(fit)
     yield from _left_out(fit)
     lines = ["Signif. codes: 0 '***' 0.001 '**' 0.01 '*' 0.05 '.' 0.1 ' ' 1"]
@@ -155,7 +155,7 @@ def _goodness(fit: "Fit") -> Iterator[str]:
         yield f"Residual standard error: {number(np.sqrt(fit.dispersion))}"
     elif family.estimates_dispersion:
         yield f"Dispersion, estimated: {number(fit.dispersion, 5)}"
-    elif np.isfinite(fit.overdispersion):
+    elif can_be_overdispersed(fit):
         yield f"Dispersion taken to be 1; Pearson's estimate is {number(fit.overdispersion)}"
     constants = 1 if not isinstance(predictor, Design) else int(predictor.has_intercept)
     if family.is_categorical:
@@ -251,7 +251,7 @@ def _to_look_at(fit: "Fit") -> Blocks:
     total = len(np.unique(np.concatenate([concern.members for concern in found])))
     lines = [f'Need a look: {total:,} of {fit.problem.n_members:,}. to_frame("members") lists all.']
     for concern in found:
-        lines.append(f"{concern.title.capitalize()}: {len(concern.members):,}")
+        lines.append(f"{concern.title}: {len(concern.members):,}")
         lines += [
             f"  - {member_name(fit, m)}: {concern.detail(m)}" for m in concern.members[:_EXAMPLES]
         ]

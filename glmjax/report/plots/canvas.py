@@ -54,6 +54,15 @@ def title_of(result: Any, member: int) -> str:
     return f"Member {member_name(result, member)}" if result.batch else ""
 
 
+def titles(fit: Any, members: NDArray) -> list[str]:
+    """Each member's name, with its status where that is cause for doubt."""
+    status, converged = np.ravel(fit.status), np.ravel(fit.converged)
+    return [
+        title_of(fit, m) if converged[m] else f"{title_of(fit, m)} ({status[m]})".strip()
+        for m in members
+    ]
+
+
 class Canvas:
     """`count` panels: the user's axes, or a new figure. One `ax` for several overlays them."""
 
@@ -122,14 +131,13 @@ class Canvas:
 
 def band(ax: Any, x: NDArray, limits: NDArray, colour: str) -> None:
     """Shade between the limits. A band far taller than what is drawn does not set the scale."""
-    (low, high), limits = ax.dataLim.intervaly, np.where(np.isfinite(limits), limits, np.nan)
-    room = (high - low) / 2 or np.inf
-    outside = (limits < low - 100 * room) | (limits > high + 100 * room)
-    limits = np.where(outside, np.clip(limits, low - 100 * room, high + 100 * room), limits)
+    low, high = ax.dataLim.intervaly
+    if not (room := (high - low) / 2) > 0:
+        return
+    limits = np.clip(limits, low - 100 * room, high + 100 * room)
     ax.fill_between(x, *limits.T, color=colour, alpha=0.22, linewidth=0)
     bottom, top = ax.dataLim.intervaly
-    if np.isfinite(room):
-        ax.dataLim.intervaly = max(bottom, low - room), min(top, high + room)
+    ax.dataLim.intervaly = max(bottom, low - room), min(top, high + room)
 
 
 def say(ax: Any, text: str) -> None:

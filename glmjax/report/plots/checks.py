@@ -9,8 +9,8 @@ from ...families.exponential import special
 from ..document import label
 from ..frames import stacked
 from ..inputs import members_of
-from .canvas import BLUE, GREY, INK, PLAIN, VERMILION, Canvas, colour, title_of
-from .curves import grouped, titles
+from .canvas import BLUE, GREY, INK, PLAIN, VERMILION, Canvas, colour, title_of, titles
+from .series import grouped
 
 if TYPE_CHECKING:
     from ...result import Fit

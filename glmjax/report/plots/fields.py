@@ -7,8 +7,7 @@ import numpy as np
 from ..._types import NDArray
 from ..document import label, number
 from ..inputs import members_of, rates, read_inputs
-from .canvas import BLUE, VERMILION, Canvas, say
-from .curves import titles
+from .canvas import BLUE, VERMILION, Canvas, say, titles
 
 if TYPE_CHECKING:
     from ...result import Fit

@@ -85,10 +85,9 @@ def _histogram(
     if not len(values):
         say(ax, "no replicates")
         return
-    low, lower, upper, high = np.quantile(values, [0.002, 0.1, 0.9, 0.998])
+    low, lower, upper, high = np.quantile(values, [0, 0.1, 0.9, 1])
     reach = 4 * (upper - lower) or np.inf
-    low, high = max(low, lower - reach), min(high, upper + reach)
-    is_shown = (low - 0.2 * (high - low) <= values) & (values <= high + 0.2 * (high - low))
+    is_shown = (lower - reach <= values) & (values <= upper + reach)
     bins = int(np.clip(np.sqrt(len(values)), 10, 40))
     is_spread = np.ptp(values[is_shown]) > 1e-10 * np.abs(values[is_shown]).max()
     limits = None if is_spread else (low - 0.5 - abs(low) / 2, high + 0.5 + abs(high) / 2)
@@ -101,7 +100,7 @@ def _histogram(
         ends = np.clip(ends, 3 * left - 2 * right, 3 * right - 2 * left)
         (bar,) = ax.plot(ends, [top * (1.08 + 0.09 * i)] * 2, "|-", color=colour(i), linewidth=2)
         canvas.key(ax, bar, name)
-    ax.set_ylim(0, top * (1.6 if marks else 1.1))
+    ax.set_ylim(0, top * (1.85 if marks else 1.1))
     if hidden := np.count_nonzero(~is_shown):
         ax.text(1, 0.3, f"{hidden} off\nscale", transform=ax.transAxes, ha="right", fontsize=7)
 
@@ -111,7 +110,7 @@ def _both_intervals(value: float, se: float, interval: Any, level: float, method
     percent = f"{100 * level:g}%"
     return {
         f"{percent} {method}": interval,
-        f"{percent} normal (±{z:.2f} SE)": value + z * se * np.array([-1, 1]),
+        f"{percent} normal": value + z * se * np.array([-1, 1]),
     }
 
 

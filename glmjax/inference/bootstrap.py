@@ -77,11 +77,13 @@ class Bootstrap(Record):
 
     @cached_property
     def _stderr(self) -> NDArray:
-        return self._summarised(lambda _, theta: percentiles.standard_error(theta))
+        spread = self._summarised(lambda _, theta: percentiles.standard_error(theta))
+        return np.where(self.fit.solution.runaway, np.nan, spread)
 
     @property
     def se(self) -> Mapping[str, NDArray]:
-        """The replicates' standard deviations by name; for an angle, along the circle."""
+        """The replicates' standard deviations by name: along the circle for an angle, and NaN
+        for an estimate that ran away."""
         return self.fit.by_name(self._stderr)
 
     @property

@@ -110,4 +110,5 @@ def r2(fit: "Fit", kind: str = "deviance") -> NDArray:
         if kind == "mcfadden":
             return fit.shaped(1 - loglik / base)
         gain = -np.expm1(2 * (base - loglik) / n)
-        return fit.shaped(gain if kind == "cox_snell" else gain / -np.expm1(2 * base / n))
+        most = np.where(base < 0, -np.expm1(2 * base / n), np.nan)  # a density has no ceiling
+        return fit.shaped(gain if kind == "cox_snell" else gain / most)

@@ -236,7 +236,12 @@ def _run(
     moves = np.full((*is_wanted.shape, 2 * n_points + 1 if n_points else 2), np.nan)
     moves[is_wanted & is_still] = 0.0
     rises = moves[..., : 2 * n_points + 1 if n_points else 0].copy()
-    member, entry = np.nonzero(is_wanted & ~is_still)
+    is_wanted &= ~is_still
+    if solution.working is not None and not n_points:
+        # A place field that is a ridge has parameters too large to refit from.
+        moves[is_wanted & solution.runaway] = [-np.inf, np.inf]
+        is_wanted &= ~solution.runaway
+    member, entry = np.nonzero(is_wanted)
     if len(member):
         most = max(min(members_per_job(problem, problem.n_rows) // 2, 1024), 1)
         jobs = [(member[part], entry[part]) for part in schedule.split(len(member), most, 8)]

@@ -131,7 +131,7 @@ def spread_points(resolutions: tuple[int, ...], periodic: tuple[bool, ...]) -> T
     else:
         points = _kronecker(count, d)
     return Template(
-        points, _neighbours(points, sides, np.array(periodic, bool), max(2 * d, 1) if d <= 2 else 8)
+        points, _neighbours(points, sides, np.array(periodic, bool), 4 if d <= 2 else 8)
     )
 
 

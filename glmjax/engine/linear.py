@@ -158,6 +158,8 @@ def _examine(
         inverse_root(information(problem, run), free), inverse_root(at_rest, free), loose.any(1)
     )
     variance, variance_at_rest = (roots.final**2).sum(-1), (roots.neutral**2).sum(-1)
+    if attempt:  # conditioning rounds the columns, which can halt a runaway just short of infinity
+        loose |= variance > ILL_CONDITIONED * variance_at_rest
     roots.is_diverged[:] = (loose & (variance > _RUNAWAY * variance_at_rest)).any(1)
     is_regular = is_level(run) & ~loose.any(1)
     solution.theta[is_regular] = run.polished[is_regular]

@@ -12,8 +12,8 @@ from .survey import Starts, Survey
 from .verdict import is_crawling
 
 _TRIAL_STEPS = 40  # after these, only starts that could still win go on
-_ROUNDS, _PATIENCE = 12, 2
-_FAMILIES, _FAMILY_SIZE = 16, 32  # sets of candidates in a round, each redrawing a few parameters
+_ROUNDS, _PATIENCE = 12, 3
+_FAMILIES, _FAMILY_SIZE = 16, 64  # sets of candidates in a round, each redrawing a few parameters
 
 
 def search(solver: Solver, members: NDArray, given: NDArray, hints: list[NDArray]) -> Run:
@@ -126,8 +126,8 @@ def _redrawn(survey: Survey, member: int, theta: NDArray, number: int) -> Starts
     is_redrawn = np.repeat(is_redrawn | ~np.isfinite(theta).all(), _FAMILY_SIZE, axis=0)
     thetas = np.tile(theta[split:], (len(is_redrawn), 1))
     for (entry, axis), redrawn in zip(entries, is_redrawn.T, strict=True):
-        values = axis(rng.random(len(thetas)))
-        if axis.resolution <= 2:  # a size, which may lie far from what its units suggest
+        values = axis(np.clip(rng.uniform(-0.05, 1.1, len(thetas)), 0, 1))
+        if axis.resolution <= 2 and not _is_confined(survey):  # a size, which may lie far from what its units suggest
             values *= 10 ** (rng.uniform(-3, 3, len(values)) * (rng.random(len(values)) < 0.3))
         thetas[redrawn, entry] = values[redrawn]
     limits = survey.problem.parameters.take(np.array([member]))
@@ -135,7 +135,7 @@ def _redrawn(survey: Survey, member: int, theta: NDArray, number: int) -> Starts
     family = np.arange(len(thetas), dtype=np.int32).reshape(_FAMILIES, _FAMILY_SIZE)
     template = Template(thetas, np.repeat(family, _FAMILY_SIZE, axis=0))
     return survey.best(
-        np.array([member]), thetas, survey.basis(member, thetas), template, 12, is_choosy=False
+        np.array([member]), thetas, survey.basis(member, thetas), template, 8, is_choosy=False
     )
 
 

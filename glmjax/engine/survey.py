@@ -63,6 +63,8 @@ class Survey:
     def starts(self, members: NDArray) -> Starts:
         """A few distinct starts for each member, the likeliest first."""
         found, n_picks = [], _MOST_PICKS[min(len(self.searched), len(_MOST_PICKS) - 1)]
+        if self.curve.function.change_points.any():  # a step's profile is as rough as a random walk
+            n_picks = _MOST_PICKS[-1]
         for alike, key in self._alike(members):
             cache = self.curve.cache if self.curve.is_shared else {}
             if (candidates := cache.get(key)) is None:

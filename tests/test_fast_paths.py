@@ -1,0 +1,117 @@
+"""Each fast path gives what the general one does, and compiles once."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+import glmjax as gj
+from glmjax.engine import solver
+from glmjax.engine.objectives import Dense
+from glmjax.engine.terms import Noise
+from glmjax.problem.problem import Problem
+
+ANGLES = np.tile(np.arange(16), 12) * np.pi / 8
+
+
+def tuned_counts(rng, angles, neurons):
+    return rng.poisson(
+        2 + 9 * np.exp(2 * (np.cos(angles[:, None] - rng.uniform(0, 6, neurons)) - 1))
+    )
+
+
+def use_general_path(monkeypatch):
+    def dense(problem, *_):
+        function = getattr(problem.predictor, "function", None)
+        return Dense(Noise(problem.family, problem.link), function)
+
+    monkeypatch.setattr(solver, "choose_objective", dense)
+    monkeypatch.setattr(Problem, "can_pool", False)
+
+
+def assert_same(fast, general):
+    assert np.all(fast.status == general.status)
+    assert_allclose(fast.coef, general.coef, rtol=1e-8, atol=1e-11)
+    assert_allclose(fast.stderr, general.stderr, rtol=1e-5)
+    assert_allclose(fast.deviance, general.deviance, rtol=1e-10)
+
+
+def test_pooled_rows_and_unrolled_sums(rng, monkeypatch):
+    Y = tuned_counts(rng, ANGLES, 20)
+    fast = gj.fit(gj.models.von_mises, ANGLES, Y, family="poisson")
+    use_general_path(monkeypatch)
+    assert_same(fast, gj.fit(gj.models.von_mises, ANGLES, Y, family="poisson"))
+
+
+@pytest.mark.filterwarnings("ignore::glmjax.FitWarning")
+def test_shared_design_with_own_columns_rough_passes_and_stragglers(rng, monkeypatch):
+    X, own = rng.normal(size=(9000, 12)), rng.normal(size=(9000, 2, 40))
+    X[:, 0] = np.arange(9000) % 50 == 0
+    Y = rng.poisson(np.exp(0.3 * X[:, 1:2] + 0.2 * own[:, 0]))
+    Y[::50, 3] = 0
+    blocks = {"own": gj.each(own), "shared": X}
+    fast = gj.glm(blocks, Y, family="poisson")
+    assert fast.status[3] == "diverged"
+    use_general_path(monkeypatch)
+    general = gj.glm({"own": gj.each(own[:, :, :3]), "shared": X}, Y[:, :3], family="poisson")
+    assert_same(fast[:3], general)
+
+
+def test_one_long_fit(rng):
+    X = rng.normal(size=(130_000, 23))
+    y = rng.poisson(np.exp(0.3 * X[:, 0]))
+    fit, design = gj.glm(X, y, family="poisson"), sm.add_constant(X)
+    mean = np.exp(design @ fit.coef)
+    assert_allclose(design.T @ (y - mean), 0, atol=1e-7)
+    assert_allclose(fit.cov, np.linalg.inv((design.T * mean) @ design), rtol=1e-5, atol=1e-12)
+
+
+def test_a_function_that_is_linear_is_fitted_as_a_design(rng):
+    x = rng.uniform(-1, 1, 200)
+    y = rng.poisson(np.exp(1 + x))
+    fit = gj.fit(
+        lambda x, a, b, c, d: a + b * x + c * x**2 + d * jnp.sin(3 * x),
+        x,
+        y,
+        family="poisson",
+        link="log",
+    )
+    assert_same(fit, gj.glm(np.column_stack([x, x**2, np.sin(3 * x)]), y, family="poisson"))
+
+
+@pytest.mark.filterwarnings("ignore::glmjax.FitWarning")
+def test_place_fields_as_a_quadratic(rng):
+    position = rng.uniform(0, 80, (500, 2))
+    dx, dy = (position - [30, 50]).T
+    field, saddle = 2 - (dx**2 + dx * dy + 2 * dy**2) / 600, 1 - dx**2 / 400 + dy**2 / 3000
+    Y = rng.poisson(np.exp(np.column_stack([field, saddle])))
+    fast = gj.fit(gj.models.place_field, position, Y, family="poisson")
+    assert list(fast.status) == ["converged", "diverged"]
+    start = dict(zip(fast.names, [1, 35, 45, 300, 300, 0], strict=True))
+    plain = gj.Model(gj.models.place_field.function, link="log")
+    general = gj.fit(plain, position, Y, family="poisson", start=start, search=False)
+    assert_same(fast[:1], general[:1])
+    # The general path crawls towards the limit that the fast one reports.
+    assert 0 <= general.deviance[1] - fast.deviance[1] < 0.1
+
+
+def test_similar_problems_compile_nothing(rng, caplog):
+    def fit(trials, neurons):
+        angles = rng.permutation(ANGLES)[:trials]
+        Y = tuned_counts(rng, angles, neurons)
+        for result in (
+            gj.fit(gj.models.von_mises, angles, Y, family="poisson"),
+            gj.glm(rng.normal(size=(trials, 3)), Y, family="poisson"),
+        ):
+            assert np.isfinite(result.deviance).all()
+
+    fit(192, 40)
+    with jax.log_compiles():
+        fit(192, 40)
+        fit(187, 37)
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda x: x + 1)(1)
+    assert "Compiling" in caplog.text
+    assert not jax.config.jax_enable_x64

@@ -1,0 +1,108 @@
+"""Every way in which a fit can fall short gets its own name."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize
+
+import glmjax as gj
+
+pytestmark = pytest.mark.filterwarnings("ignore::glmjax.FitWarning")
+DOSES = np.geomspace(0.01, 100, 40)
+ANGLES = np.tile(np.arange(16), 12) * np.pi / 8
+
+
+@pytest.fixture
+def X(rng):
+    return rng.uniform(-1, 1, (200, 3))
+
+
+def test_a_member_is_the_same_alone_and_beside_hopeless_ones(rng, X):
+    Y = rng.poisson(np.exp(X[:, :1]), (200, 5)).astype(float)
+    Y[:, 1], Y[:, 2], Y[:, 3] = 0, np.nan, X[:, 0] == X[:, 0].max()
+    with pytest.warns(gj.FitWarning, match="3 of 5 fits") as caught:
+        batch = gj.glm(X, Y, family="poisson")
+    assert len(caught) == 1
+    assert_array_equal(batch.status, ["converged", "diverged", "no_data", "diverged", "converged"])
+    assert np.isnan(batch.stderr[1:4, 0]).all()
+    alone = gj.glm(X, Y[:, 4], family="poisson")
+    assert_allclose(batch.coef[4], alone.coef, rtol=1e-11)
+    assert_allclose(batch.cov[4], alone.cov, rtol=1e-9)
+
+
+def test_a_curve_is_the_same_alone_and_beside_hopeless_ones(rng):
+    Y = rng.poisson(2 + 6 * np.exp(2 * (np.cos(ANGLES[:, None] - [1, 2, 3, 4]) - 1))).astype(float)
+    Y[:, 0], Y[:, 1], Y[:, 2] = 0, np.nan, 3
+    batch = gj.fit(gj.models.von_mises, ANGLES, Y, family="poisson")
+    assert_array_equal(batch.status, ["diverged", "no_data", "unidentified", "converged"])
+    alone = gj.fit(gj.models.von_mises, ANGLES, Y[:, 3], family="poisson")
+    assert_allclose(batch.coef[3], alone.coef, rtol=1e-11)
+
+
+def test_a_level_without_events_runs_away_alone(rng, X):
+    X[:, 2] = np.arange(200) < 30
+    y = rng.poisson(2, 200) * (1 - X[:, 2])
+    fit = gj.glm(X, y, family="poisson")
+    rest = gj.glm(X, y, family="poisson", where=X[:, 2] == 0)
+    assert (fit.status, rest.status) == ("diverged", "unidentified")
+    assert [name for name, runs in fit.runaway.items() if runs] == ["x2"]
+    assert_allclose(fit.coef[:3], rest.coef[:3], rtol=1e-8)
+    assert_allclose(fit.stderr, rest.stderr, rtol=1e-6)
+    assert_allclose(fit.deviance, rest.deviance)
+
+
+def test_the_later_of_collinear_columns_is_dropped(rng, X):
+    X[:, 1] = 3 - 2 * X[:, 0]
+    y = rng.normal(size=200)
+    fit = gj.glm(X, y)
+    assert fit.status == "unidentified" and np.isnan(fit.coef[2]) and fit.df_resid == 197
+    kept = np.column_stack([np.ones(200), X[:, [0, 2]]])
+    assert_allclose(fit.coef[[0, 1, 3]], np.linalg.lstsq(kept, y)[0])
+
+
+def test_a_bound_is_reached_exactly(rng, X):
+    y = X @ [1, -1, 0.5] + rng.normal(size=200)
+    fit = gj.glm(X, y, bounds={"x1": (0, None), "x0": (None, 5)})
+    design = np.column_stack([np.ones(200), X])
+    theirs = optimize.lsq_linear(design, y, ([-9, -9, 0, -9], 9), method="bvls").x
+    assert fit.status == "boundary" and fit.converged and fit.at_bound["x1"]
+    assert fit.params["x1"] == 0 and np.isnan(fit.se["x1"])
+    assert_allclose(fit.coef, theirs)
+
+
+def test_a_mean_on_the_edge_of_the_domain(rng):
+    x = np.linspace(0, 1, 200)
+    y = rng.poisson(8 * np.maximum(x - 0.2, 0))
+    fit = gj.glm(x, y, family="poisson", link="identity")
+    assert fit.status == "boundary"
+    assert_allclose(fit.coef, [0, y.sum() / x.sum()], atol=1e-8)
+
+
+def test_hill_curves_without_a_finite_optimum(rng):
+    step = np.where(DOSES < 1, 1.0, 0.0) - 0.01 * np.sign(np.log(DOSES)) * (
+        abs(np.log(DOSES)) < 0.5
+    )
+    Y = np.column_stack([step, 5 - DOSES**0.7, 1 / (1 + DOSES)])
+    fit = gj.fit(gj.models.hill, DOSES, Y)
+    assert_array_equal(fit.status, ["diverged", "diverged", "converged"])
+    assert fit.runaway["hill"][0] and fit.runaway["ic50"][1]
+    assert_allclose(fit.coef[2], [0, 1, 1, 1], atol=1e-10)
+
+
+def test_step_limit():
+    start = {"bottom": 3, "top": 5, "ic50": 30, "hill": 2}
+    fit = gj.fit(gj.models.hill, DOSES, 1 / (1 + DOSES), start=start, search=False, max_steps=2)
+    assert fit.status == "max_steps" and fit.steps == 2 and np.isnan(fit.stderr).all()
+
+
+def test_redundant_parameters_and_a_function_that_is_never_finite():
+    def decay(x, scale, shift, rate):
+        return scale * jnp.exp(shift - rate * jnp.sqrt(x))
+
+    y = 3 * np.exp(-np.sqrt(DOSES)) + 0.01 * np.cos(np.arange(40))
+    start = {"scale": 1, "shift": 1, "rate": 2}
+    fit = gj.fit(decay, DOSES, y, start=start, search=False)
+    assert fit.status == "unidentified"
+    assert np.isnan(fit.stderr[:2]).all() and 0 < fit.se["rate"] < 0.1
+    assert gj.fit(decay, -DOSES, y, start=start, search=False).status == "failed"

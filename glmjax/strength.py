@@ -10,7 +10,6 @@ from . import measures
 from ._types import NDArray
 from .engine import Schedule, Status, first_order, solve
 from .engine.matrix_free import Lanes, Loss
-from .engine.schedule import split
 from .engine.starts import filled
 from .problem.arrays import pick
 from .problem.curve import Curve
@@ -28,8 +27,8 @@ def choose_strengths(problem: Problem, tuned: Mapping[Any, Tuned], schedule: Sch
     most = max(
         1, min(_CHUNK_OBSERVATIONS // (5 * problem.n_rows), 2**22 // problem.parameters.size**2)
     )
-    chunks = split(problem.n_members, max(most, first_order.is_large(problem) * 8), 4)
-    parts = list(schedule.map(_tune, (problem, tuned, folds), chunks))
+    chunks = schedule.split(problem.n_members, max(most, first_order.is_large(problem) * 8), 4)
+    parts = list(schedule.map(_tune, (problem, tuned, folds), chunks, name="penalty"))
     arrays = [np.concatenate(pieces) for pieces in zip(*parts, strict=True)]
     paths = {name: Path(*[array[:, i] for array in arrays]) for i, name in enumerate(tuned)}
     penalty = problem.penalty

@@ -63,6 +63,20 @@ def test_labels_are_kept(X, Y, library):
     assert_allclose(fit.predict(table(X[:, ::-1], ["c", "b", "a"])), fit.predict())
 
 
+def test_a_block_that_is_a_frame_is_read_by_name(X, Y):
+    frame = pd.DataFrame(X, columns=list("abc"))
+    fit = poisson({"block": frame}, Y)
+    assert_allclose(fit.predict({"block": frame[list("cab")]}), fit.predict())
+
+
+def test_an_xarray_labels_every_axis_of_the_batch(X, Y):
+    coords = {"unit": list("uvw"), "day": [1, 2]}
+    y = pytest.importorskip("xarray").DataArray(np.dstack([Y, 2 * Y]), coords, ["row", *coords])
+    fit = poisson(X, y)
+    assert fit[1, 1].labels == (("v", 2),)
+    assert_allclose(fit[1, 1].predict(), 2 * fit[1, 0].predict())
+
+
 def test_each_way_to_mark_a_missing_response(X, Y):
     missing = np.arange(N * 3).reshape(N, 3) % 7 == 0
     wanted = poisson(X, Y, where=~missing).coef

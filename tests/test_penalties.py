@@ -105,8 +105,8 @@ def test_cross_validation_agrees_with_scikit_learn(X, Y):
     assert fit[2].penalty_path.strength == path.strength[2]
 
 
-def test_the_automatic_path_starts_at_zeros_and_follows_the_units(X, Y):
-    fit = gj.glm(X, Y, penalty=gj.Lasso("cv"))
+def test_the_automatic_path_starts_at_zeros_and_follows_the_units(X, Y, tmp_path):
+    fit = gj.glm(X, Y, penalty=gj.Lasso("cv"), checkpoint=tmp_path / "job")
     path = fit.penalty_path
     assert_allclose(path.strengths[:, 0], abs((X - X.mean(0)).T @ Y).max(0) / N, rtol=2e-3)
     scaled = gj.glm(X * 1e3, Y * 1e-5, penalty=gj.Lasso("cv"))

@@ -76,6 +76,9 @@ def test_vary_shares_the_other_parameters(Y):
     assert fit.names == ("a", "b[left]", "b[right]")
     assert_allclose(fit.coef, curve_fit(pair, x["t"], y, xtol=1e-14, ftol=1e-14)[0], rtol=1e-6)
     assert_allclose(fit.predict({"t": X[:2], "side": ["left"] * 2}), fit.predict()[40:42])
+    assert list(np.isnan(fit.predict({"t": [1, 1], "side": [None, "left"]}))) == [True, False]
+    with pytest.raises(ValueError, match="row 0 holds infinity"):
+        fit.predict({"t": [np.inf], "side": ["left"]})
     with pytest.raises(ValueError, match="level 'up'"):
         fit.predict({"t": [1], "side": ["up"]})
 

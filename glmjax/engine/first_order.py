@@ -17,7 +17,7 @@ from .information import inverse
 from .large_verdict import judge
 from .linear import solve_linear
 from .matrix_free import Lanes, Loss
-from .schedule import LOCAL, split
+from .schedule import LOCAL, leave_if_stopped, split
 from .solution import Solution, Status
 from .solver import put, take
 from .starts import constant_predictor, filled, initial_shapes, mean_offset
@@ -120,9 +120,10 @@ def _rounds(lanes: Lanes, theta: NDArray, max_steps: NDArray) -> tuple[Descent, 
     steps, peak = np.zeros(len(theta), int), np.zeros(theta.shape)
     goes_on = np.ones(len(theta), bool)
     while goes_on.any():
+        leave_if_stopped()
         scale = lanes.diagonal(theta)
         peak = np.maximum(peak, scale)
-        allowed = np.minimum(max_steps - steps, _ROUND + steps) * goes_on
+        allowed = np.minimum(max_steps - steps, np.minimum(_ROUND + steps, 4 * _ROUND)) * goes_on
         run = _run(lanes, theta, np.maximum(scale, 1e-6 * peak), tolerance, allowed)
         theta, steps, goes_on = run.point.theta, steps + run.steps, run.steps > 0
     # No step lowers the loss, and none is promised that rounding would let it show.

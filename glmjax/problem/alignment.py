@@ -9,7 +9,15 @@ from .._types import NDArray
 from ..families import Distribution
 from .arrays import Each, numeric
 from .memory import require_memory
-from .tables import Table, column_names, is_categorical, is_missing, levels_of, library
+from .tables import (
+    Table,
+    column_names,
+    is_categorical,
+    is_missing,
+    levels_of,
+    library,
+    member_labels,
+)
 
 _LABELLED = ("pandas", "pynapple", "xarray")
 _SAME_TIME = 1e-3  # of the step between samples
@@ -151,7 +159,7 @@ def read_response(y: Any, family: Distribution) -> tuple[NDArray, list[Any] | No
     y = y.value if isinstance(y, Each) else y
     if isinstance(y, np.ndarray) and y.dtype.kind in "biuf":
         return numeric(y, "y"), None
-    labels = list(y) if isinstance(y, Mapping) else column_names(y)
+    labels = list(y) if isinstance(y, Mapping) else member_labels(y)
     is_frame = labels is not None and library(y) in ("pandas", "polars")
     if isinstance(y, Mapping) or (is_frame and any(map(_is_classes, y.dtypes))):
         columns = [read_response(y[label], family)[0] for label in labels or ()]

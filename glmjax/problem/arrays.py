@@ -135,6 +135,8 @@ def blank_rows(
         if values.dtype.kind != "f" or np.isfinite(values.sum(dtype=float)):
             return None
     blank = ~np.isfinite(values).all(axis=tuple(range(2, values.ndim)))
+    if used is None and np.isinf(values).any():
+        raise ValueError(f"{argument}: row {np.argwhere(np.isinf(values))[0, 1]} holds infinity")
     if used is not None and (wrong := blank & used).any():
         member, row = np.argwhere(wrong)[0]
         column = np.isfinite(values[member % len(values), row]).argmin()

@@ -27,7 +27,7 @@ from .arrays import (
 from .function import Function, explain, freeze
 from .parameters import Layout
 from .pooling import Groups, repeated_rows
-from .tables import columns_of, is_missing
+from .tables import columns_of, levels_of
 
 
 class Reading(NamedTuple):
@@ -168,11 +168,12 @@ def _is_numeric(entry: Any) -> bool:
 
 
 def _level_numbers(label: str, entry: Any, levels: tuple[Any, ...]) -> NDArray:
+    """-1 where the level is missing."""
     numbers = {level: number for number, level in enumerate(levels)}
     values = np.asarray(_plain(entry))
-    if unknown := set(values.ravel().tolist()) - set(numbers):
+    if unknown := set(levels_of(values)) - set(numbers):
         raise ValueError(f"{label}: the level {unknown.pop()!r} is not among {list(levels)}")
-    return np.vectorize(numbers.get, otypes=[np.int64])(values)
+    return np.vectorize(lambda level: numbers.get(level, -1), otypes=[np.int64])(values)
 
 
 def _read_inputs(
@@ -207,9 +208,11 @@ def _cleaned(
     cleaned, blank = [], None
     is_needed = function.is_needed[len(function.shapes) :]
     for key, values, needed in zip(reading.keys, inputs, is_needed, strict=True):
+        is_level = reading.levels and key == reading.keys[-1]
+        marked = np.where(values < 0, np.nan, 0.0) if is_level else values
         if not needed:
             values = np.zeros_like(values[:1])
-        elif (missing := blank_rows(_label(key), values, used)) is not None:
+        elif (missing := blank_rows(_label(key), marked, used)) is not None:
             if function.is_rowwise:
                 rows = np.where(missing, missing.argmin(1)[:, None], np.arange(values.shape[1]))
                 values = values[np.arange(len(values))[:, None], rows]
@@ -261,10 +264,7 @@ def _readings(entries: Mapping[Any, Any], model: Model) -> Iterator[Reading]:
     if model.by is not None:
         if model.by not in entries:
             raise ValueError(f"x: gj.vary needs a dict or frame with the entry {model.by!r}")
-        found = set(np.asarray(_plain(entries[model.by])).ravel().tolist())
-        if any(map(is_missing, found)):
-            raise ValueError(f"{_label(model.by)}: a level is missing; drop those rows")
-        levels, keys = tuple(sorted(found)), [*keys, model.by]
+        levels, keys = tuple(levels_of(np.asarray(_plain(entries[model.by])))), [*keys, model.by]
     if not keys:
         raise ValueError("x: it has no numeric entry")
     for as_array in [True] if None in entries else [False, True]:
@@ -298,4 +298,6 @@ def read_curve(
             continue
         inputs, blank = _cleaned(inputs, reading, function, used)
         return Curve(model, function, layout, reading, inputs, n_predictors, blank)
-    raise explain(errors, model.function) from None
+    has_several = len(reading.keys) > 1 + bool(reading.levels)
+    context = f". x has the entries {list(reading.keys)}" if has_several else ""
+    raise ValueError(f"{explain(errors, model.function)}{context}")

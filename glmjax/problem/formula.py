@@ -143,4 +143,5 @@ class Formula:
 
 
 def _is_array(value: Any) -> bool:
-    return isinstance(value, list | tuple) or len(getattr(value, "shape", ())) > 0
+    shape = getattr(value, "shape", ())
+    return isinstance(value, list | tuple) or (isinstance(shape, tuple) and len(shape) > 0)

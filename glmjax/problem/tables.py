@@ -1,5 +1,6 @@
 """Columns of pandas, polars, xarray and pynapple tables, without importing those libraries."""
 
+import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -27,11 +28,20 @@ def library(value: Any) -> str:
 def column_names(value: Any) -> list[Any] | None:
     """The labels along the second axis of a table."""
     if library(value) == "xarray":
-        has_labels = getattr(value, "ndim", 0) == 2 and value.dims[1] in value.coords
-        return list(value.coords[value.dims[1]].values.tolist()) if has_labels else None
+        return member_labels(value) if getattr(value, "ndim", 0) == 2 else None
     if library(value) == "pandas" and value.ndim != 2:  # its entries pose as attributes
         return None
     return list(value.columns) if hasattr(value, "columns") else None
+
+
+def member_labels(y: Any) -> list[Any] | None:
+    """A label for each column, or a tuple of coordinates for each member of an xarray's batch."""
+    if library(y) != "xarray":
+        return column_names(y)
+    if not any(dim in y.coords for dim in y.dims[1:]):
+        return None
+    axes = [y[dim].values.tolist() for dim in y.dims[1:]]
+    return list(axes[0] if len(axes) == 1 else itertools.product(*axes))
 
 
 def columns_of(table: Any) -> dict[Any, Any] | None:
@@ -43,7 +53,9 @@ def columns_of(table: Any) -> dict[Any, Any] | None:
         return {name: table[name] for name in table.dtype.names} if table.dtype.names else None
     if (names := column_names(table)) is None:
         return None
-    if library(table) in ("pandas", "polars"):
+    if library(table) == "pandas":
+        return dict(table.items())
+    if library(table) == "polars":
         return {name: table[name] for name in names}
     return dict(zip(names, np.asarray(table).T, strict=True))
 
@@ -63,7 +75,11 @@ def as_series(column: Any, keeps_integers: bool) -> Any:
     import pandas as pd
 
     if is_categorical(column):
-        return pd.Series(pd.Categorical(list(column), categories=levels_of(column)))
+        categories = pd.Categorical(list(column), categories=levels_of(column))
+        is_binned = isinstance(
+            categories.categories, pd.IntervalIndex
+        )  # as text, bins can be saved
+        return pd.Series(categories.rename_categories(str) if is_binned else categories)
     if isinstance(column, np.ma.MaskedArray):
         column = np.array(column.tolist(), object)
     values = np.array(column, object if library(column) == "builtins" else None)

@@ -12,7 +12,8 @@ from ..problem.problem import Problem
 from .edge import settle_on_edge
 from .information import SINGULAR, diagonal, inflation, inverse_root
 from .loop import Exit, Run
-from .search import is_better, search
+from .search import search
+from .search.polish import is_better
 from .solution import Solution, Status
 from .solver import Solver, put, take
 from .starts import filled, initial_shapes

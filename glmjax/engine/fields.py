@@ -19,8 +19,9 @@ from ..problem.curve import Curve, read_curve
 from ..problem.design import Design
 from ..problem.parameters import POSITIVE, read_parameters
 from ..problem.problem import Problem
-from .curves import solve_curve
+from .loop import Run
 from .solution import Solution, Status
+from .solver import Solver
 
 _BLOCK = 64
 _FAINT = 1e-9  # the curvature that stands for none, in the reported parameters of a ridge
@@ -119,7 +120,7 @@ def _quadratic_part(precision: NDArray) -> NDArray:
     return -precision.reshape(-1, 4)[:, [0, 1, 3]] * [0.5, 1.0, 0.5]
 
 
-def _best_ridges(problem: Problem, theta: NDArray) -> Solution:
+def _best_ridges(problem: Problem, theta: NDArray) -> Run:
     """The loss is convex in the coefficients, so the quadratic's own bend is a safe start."""
     split, position = problem.n_shapes, _frame(problem.predictor).design.shared[:, 1:3]
     curve = read_curve(Model(_ridge), position, {}, 1, (), np.ones((1, len(position)), bool))
@@ -139,10 +140,9 @@ def _best_ridges(problem: Problem, theta: NDArray) -> Solution:
             (problem.parameters.upper, parameters.upper),
         ]
     )
-    parameters = replace(parameters, lower=lower, upper=upper, start=start)
-    return solve_curve(
-        replace(problem, predictor=curve, parameters=parameters, hint=None, search=False)
-    )
+    parameters = replace(parameters, lower=lower, upper=upper)
+    solver = Solver(replace(problem, predictor=curve, parameters=parameters))
+    return solver.run(np.arange(len(start)), start, tolerance=1e-7, damping=0.0)
 
 
 def to_field(problem: Problem, quadratic: Solution) -> Solution:

@@ -38,9 +38,16 @@ class Noise(NamedTuple):
         return Mean(self.link, eta[0] if len(eta) == 1 else eta, rows.exposure)
 
     def terms(self, rows: Rows, shapes: Array, eta: Array, barrier: Array | float = 0.0) -> Terms:
-        """For one member, whose `shapes` are a vector."""
+        """`shapes` is one member's vector, or has a column for each row."""
         split = len(shapes)
-        channels = jnp.concatenate([jnp.broadcast_to(shapes[:, None], (split, eta.shape[1])), eta])
+        channels = jnp.concatenate(
+            [
+                jnp.broadcast_to(
+                    shapes[:, None] if shapes.ndim == 1 else shapes, (split, eta.shape[1])
+                ),
+                eta,
+            ]
+        )
 
         def loss(channels: Array) -> Array:
             mean = self.mean(rows, channels[split:])

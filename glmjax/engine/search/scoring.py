@@ -11,10 +11,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._types import Array, NDArray
-from ..derivatives import jacobian
-from ..problem.function import Function
-from .step import diagonal, solve
+from ..._types import Array, NDArray
+from ...derivatives import jacobian
+from ...problem.function import Function
+from ..step import diagonal, solve
 
 _MOST_UNROLLED = 4
 _WORST = 1e300
@@ -29,7 +29,9 @@ class Scores(NamedTuple):
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def basis_of(function: Function, linear: tuple[int, ...], thetas: Array, inputs: Any) -> Array:
+def basis_of(
+    function: Function, linear: tuple[int, ...], thetas: Array, inputs: Any, rows: Array
+) -> Array:
     """(candidates, 1 + linear, rows): each curve with its linear entries at 0, and their slopes."""
 
     def one(theta: Array) -> Array:
@@ -38,9 +40,11 @@ def basis_of(function: Function, linear: tuple[int, ...], thetas: Array, inputs:
 
         zeros = [jnp.zeros(len(linear))]
         columns = jnp.concatenate([curve(zeros)[:, None], jacobian(curve, zeros)], axis=1)
-        return columns.swapaxes(0, 1).reshape(1 + len(linear), -1)
+        return columns.swapaxes(0, 1).reshape(1 + len(linear), -1)[:, rows]
 
-    return jax.lax.map(one, thetas, batch_size=max(1, 2**18 // len(inputs[0])))
+    basis = jax.lax.map(one, thetas, batch_size=max(1, 2**21 // len(inputs[0])))
+    # A row that no candidate can evaluate is one that the members leave out.
+    return jnp.where(jnp.isfinite(basis.sum(1)).any(0), basis, 0.0)
 
 
 def _bounded_solve(gram: Any, rhs: list[Array], lower: Array, upper: Array) -> list[Array]:
@@ -72,20 +76,12 @@ def _bounded_solve(gram: Any, rhs: list[Array], lower: Array, upper: Array) -> l
     return beta
 
 
-@partial(jax.jit, static_argnums=0)
-def score_all(
-    has_constant: bool,
-    basis: Array,
-    neighbours: NDArray,
-    weight: Array,
-    response: Array,
-    bounds: Any,
-    margin: NDArray,
-) -> Scores:
-    """`weight` is (members or 1, rows), `response` (members, rows); `bounds` (linear, members).
+def _least_squares(
+    has_constant: bool, basis: Array, weight: Array, response: Array, bounds: Any
+) -> tuple[Array, list[Array]]:
+    """Half the weighted sum of squares, and the linear parameters, as (candidates, members).
 
-    A candidate is worth polishing if it beats its neighbours, and if their rise suggests that
-    polishing could take it below `margin[0] * best + margin[1]`.
+    `weight` is (members or 1, rows), `response` (members, rows), and `bounds` (linear, members).
     """
     size, weighted = basis.shape[1] - 1, weight * response
 
@@ -104,10 +100,47 @@ def score_all(
         score += products(0, 0) / 2 - basis[:, 0] @ weighted.T
     for j in range(size):
         score += beta[j] * (sum(gram[j][k] * beta[k] for k in range(size)) / 2 - rhs[j])
-    tilt = 1 + 1e-12 * np.linspace(0, 1, len(basis))[:, None]  # so that a plateau has one minimum
-    score = jax.lax.optimization_barrier(
-        jnp.where(jnp.isfinite(score), jnp.abs(score) * tilt, _WORST)
+    return jnp.where(jnp.isfinite(score), jnp.abs(score), _WORST), beta
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def best_of_families(
+    function: Function,
+    linear: tuple[int, ...],
+    thetas: Array,
+    is_wanted: Array,
+    inputs: Any,
+    rows: Array,
+    weight: Array,
+    response: Array,
+    bounds: Any,
+) -> Array:
+    """From one member's (families, candidates, parameters), the best of each family."""
+    flat = thetas.reshape(-1, thetas.shape[-1])
+    score, beta = _least_squares(
+        True, basis_of(function, linear, flat, inputs, rows), weight, response, bounds
     )
+    for entry, values in zip(linear, beta, strict=True):
+        flat = flat.at[:, entry].set(values[:, 0])
+    best = jnp.where(is_wanted, score.reshape(is_wanted.shape), _WORST).argmin(1)
+    return flat.reshape(thetas.shape)[np.arange(len(best)), best]
+
+
+@partial(jax.jit, static_argnums=0)
+def score_grid(
+    has_constant: bool,
+    basis: Array,
+    neighbours: NDArray,
+    weight: Array,
+    response: Array,
+    bounds: Any,
+    margin: NDArray,
+) -> Scores:
+    """A candidate is worth polishing if it beats its neighbours, and if their rise suggests that
+    polishing could take it below `margin[0] * best + margin[1]`."""
+    score, beta = _least_squares(has_constant, basis, weight, response, bounds)
+    tilt = 1 + 1e-12 * np.linspace(0, 1, len(basis))[:, None]  # so that a plateau has one minimum
+    score = jax.lax.optimization_barrier(score * tilt)
     around = [score.at[column].get(mode="promise_in_bounds") for column in neighbours.T]
     promise = 2 * score - sum(jnp.where(a < _WORST, a, score) for a in around) / len(around)
     is_minimum = (score <= reduce(jnp.minimum, around)) & (score < _WORST)

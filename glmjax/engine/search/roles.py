@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._types import NDArray
-from ..problem.function import Function
-from ..problem.structure import COMPARISONS, LOOKUPS, MOVES, SUMS, TRANSCENDENTALS
-from ..tracing import Operation, Traced
+from ..._types import NDArray
+from ...problem.function import Function
+from ...problem.structure import COMPARISONS, LOOKUPS, MOVES, SUMS, TRANSCENDENTALS
+from ...tracing import Operation, Traced
 
 _POWERS = {"square": 2.0, "sqrt": 0.5, "rsqrt": -0.5, "cbrt": 1 / 3}
 _KEEPS_UNITS = MOVES | SUMS | {"abs", "max", "min", "clamp", "rem", "reduce_max", "reduce_min"}

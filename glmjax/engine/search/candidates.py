@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._types import NDArray
-from ..problem.parameters import POSITIVE
+from ..._types import NDArray
+from ...problem.parameters import POSITIVE
 from .roles import Role
 
 GRAIN = (1, 48, 11)  # points for each unit of resolution, in a grid of so many dimensions
@@ -59,11 +59,10 @@ def make_axis(
         x = np.log(x[x > 0])
     places = _places(x[x > 0] if lower == POSITIVE and (x > 0).any() else x)
     if is_location:
-        is_stepped = is_change_point and role.shift == "sub"
-        knots = midpoints(x) if is_stepped else _extended(places)
+        knots = midpoints(x) if is_change_point else _extended(places)
         knots = knots[(knots >= lower) & (knots <= upper)]
         if len(knots) > 2:
-            return Axis(knots, 4 if len(places) <= 32 else 8, is_stepped=is_stepped)
+            return Axis(knots, 4 if len(places) <= 32 else 8, is_stepped=is_change_point)
     smallest, largest = _PLAIN_NUMBERS
     if role.x_power and len(places) > 1:
         reach = np.ptp(places) if is_centred else np.abs(places).max()

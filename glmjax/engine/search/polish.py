@@ -1,0 +1,71 @@
+"""From several starts for each member to its best run."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._types import NDArray
+from ..loop import Exit, Run
+from ..solver import Solver, continued, put, take
+from ..verdict import is_crawling
+
+_TRIAL_STEPS = 40  # after these, only starts that could still win go on
+
+
+class Starts(NamedTuple):
+    member: NDArray
+    theta: NDArray
+    refuge: NDArray  # a point inside the domain, towards which a start outside it is drawn
+
+
+def is_better(new: Run, old: Run) -> NDArray:
+    """By more than rounding, so that the first of two mirror images stays."""
+    return new.loss < np.where(np.isfinite(old.loss), old.loss - 1e3 * old.noise, np.inf)
+
+
+def polish(solver: Solver, starts: Starts) -> Run:
+    """The best run for each member among `starts`, in the order of the members' numbers."""
+    limit = solver.problem.max_steps
+    run = solver.run(starts.member, starts.theta, max_steps=min(_TRIAL_STEPS, limit))
+    for share in (0.3, 0.7, 0.98):
+        if len(lost := np.flatnonzero(run.exit == Exit.INVALID)):
+            theta = starts.theta[lost] + share * (starts.refuge[lost] - starts.theta[lost])
+            put(
+                run,
+                lost,
+                solver.run(starts.member[lost], theta, max_steps=min(_TRIAL_STEPS, limit)),
+            )
+    winners, owner = _winners(starts.member, run)
+    for reach in (min(3 * _TRIAL_STEPS, limit), limit):
+        could_win = run.loss - 5 * run.decrement <= run.loss[winners][owner]
+        if reach == limit:
+            could_win &= (np.arange(len(owner)) == winners[owner]) | ~is_crawling(
+                solver.problem, starts.member, run
+            )
+        if len(going := np.flatnonzero(could_win & (run.exit == Exit.LIMIT) & (run.steps < reach))):
+            more = solver.run(
+                starts.member[going], run.theta[going], max_steps=reach - run.steps[going]
+            )
+            put(run, going, continued(take(run, going), more))
+            winners = _winners(starts.member, run)[0]
+    return take(run, winners)
+
+
+def _winners(member: NDArray, run: Run) -> tuple[NDArray, NDArray]:
+    """Each member's first run that is as good as its best, and each run's member's place."""
+    distinct, owner = np.unique(member, return_inverse=True)
+    lowest = np.full(len(distinct), np.inf)
+    np.minimum.at(lowest, owner, run.loss)
+    excess = np.nan_to_num(run.loss - 1e3 * run.noise - lowest[owner], nan=np.inf)
+    order = np.lexsort((run.exit != Exit.MINIMUM, excess > 0, owner))
+    return order[np.unique(owner[order], return_index=True)[1]], owner
+
+
+def improve(solver: Solver, members: NDArray, best: Run, starts: Starts) -> NDArray:
+    """Update `best` from more starts, and say which members gained."""
+    run, places = polish(solver, starts), np.searchsorted(members, np.unique(starts.member))
+    old, gained = take(best, places), np.zeros(len(members), bool)
+    wins = is_better(run, old)
+    gained[places] = wins & ~(old.loss - run.loss <= 1e8 * run.noise)
+    put(best, places[wins], take(run, wins))
+    return gained

@@ -74,6 +74,10 @@ def test_intervals_keep_to_bounds_and_follow_the_circle(method):
     assert (table(ends)[:3, :, 1] >= fit.coef[:3]).all()
 
 
+def test_a_silent_neuron_has_an_open_band():
+    assert_array_equal(neurons()[1].predict_interval()[0, 3:], [[0, np.inf], [np.nan, np.nan]])
+
+
 def test_profile_from_a_bound_agrees_with_scipy():
     y, fit = neurons()
     end = fit[2].confint(method="profile", params="baseline")["baseline"][1]

@@ -107,6 +107,7 @@ def _mean_band(problem: Problem, solution: Solution, eta: NDArray, reach: NDArra
     """`reach` is (members, channels, independent directions, rows)."""
     observations, (floor, ceiling) = problem.observations, problem.family.mean_range
     half = np.linalg.norm(reach[:, -1:], axis=2)
+    half[half > 1e100] = np.inf  # what the engine gives for no information at all
     mean, below, above, near = (
         measures.predicted(problem, solution.theta, at, observations.offset, observations.exposure)
         for at in (eta, eta - half, eta + half, eta + np.minimum(half, 1e-6 * np.abs(eta)))

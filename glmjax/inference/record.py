@@ -57,5 +57,12 @@ class Record:
         """A matplotlib figure."""
         return _report().plot(self, *args, **options)
 
+    def summary(self) -> Any:
+        """A table to read, as text in a terminal and as HTML in a notebook."""
+        return _report().text(self)
+
     def __repr__(self) -> str:
-        return str(_report().text(self))
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()

@@ -95,6 +95,24 @@ def test_a_function_that_is_handed_back_is_checked(path, own_fit):
         gj.load(path, model=gj.models.von_mises_orientation)
 
 
+def test_a_family_and_link_of_the_users_are_checked_too(path):
+    def poisson(y, mean):
+        return y * jnp.log(mean) - mean
+
+    family, link = gj.Family(poisson), gj.Link(np.log, jnp.exp)
+    X, y = regression_data()
+    fit = gj.glm(X, y[:, 0], family=family, link=link)
+    fit.save(path)
+    assert_same(gj.load(path), fit)
+    np.testing.assert_array_equal(
+        gj.load(path, family=family, link=link).predict(X), fit.predict(X)
+    )
+    with pytest.raises(ValueError, match="link="):
+        gj.load(path, family=family)
+    with pytest.raises(ValueError, match="saved likelihood"):
+        gj.load(path, family=gj.Family(lambda y, mean: -((y - mean) ** 2)), link=link)
+
+
 def test_a_truncated_damaged_or_foreign_file_is_refused(path):
     regression().save(path)
     whole = path.read_bytes()

@@ -68,7 +68,7 @@ def load(
     except (KeyError, IndexError, TypeError) as error:
         raise archive.damaged(path, error) from error
     names = [name for name, value in given.items() if value is not None]
-    if names and not isinstance(fit, SavedNumbers):
+    if names:
         _require_same(fit, tree["probe"], " or ".join(names))
     return fit
 

@@ -1,7 +1,7 @@
 """The summary of one fit, laid out as R's, and of a batch."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -147,10 +147,19 @@ def _coefficients(fit: "Fit") -> Table:
     return Table(header, rows, "Coefficients:" if is_glm else "Parameters:", left=(0, 5))
 
 
+def _beside_coefficients(fit: "Fit") -> dict[str, Any]:
+    """The family's shapes, and any strengths that cross-validation chose."""
+    found = {label(name): values for name, values in fit.family_params.items()}
+    for name, path in fit.problem.penalty.paths.items() if fit.problem.penalty else ():
+        suffix = "" if name is None else f" on {label(name)}"
+        found[f"penalty strength{suffix}"] = fit.shaped(path.strength)
+    return found
+
+
 def _goodness(fit: "Fit") -> Iterator[str]:
     family, predictor = fit.problem.family, fit.problem.predictor
-    for name, value in fit.family_params.items():
-        yield f"{label(name).capitalize()}: {number(value, 5)}"
+    for name, value in _beside_coefficients(fit).items():
+        yield f"{name}: {number(value, 5)}"
     if family.name == "gaussian":
         yield f"Residual standard error: {number(np.sqrt(fit.dispersion))}"
     elif family.estimates_dispersion:
@@ -233,7 +242,7 @@ def _spread_of_parameters(fit: "Fit") -> Blocks:
 
 def _spread_of_statistics(fit: "Fit") -> Table:
     family = fit.problem.family
-    columns = {label(name): values for name, values in fit.family_params.items()}
+    columns = _beside_coefficients(fit)
     columns["deviance"] = fit.deviance
     null = np.where(fit.null_deviance > 0, fit.null_deviance, np.nan)
     columns["deviance explained"] = np.round(1 - fit.deviance / null, 12)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from ...result import Fit
 
 _MOST_POINTS = 120  # distinct inputs that are drawn one by one
-_BINS = 25
+_MOST_BINS = 25
 _MOST_TRIALS = 400  # single observations that are drawn behind their means
 
 
@@ -87,7 +87,8 @@ def _draw(ax: Any, series: Series, number: int | None) -> Any:
     x, y, weight = series.x, series.y, series.weight
     shade, ink = (BLUE, INK) if number is None else (colour(number), colour(number))
     is_binary = len(np.unique(y)) <= 2
-    centre, mean, error = grouped(x, y, weight, _BINS if is_binary else _MOST_POINTS, _BINS)
+    bins = int(np.clip(len(x) // 20, 5, _MOST_BINS))
+    centre, mean, error = grouped(x, y, weight, _MOST_BINS if is_binary else _MOST_POINTS, bins)
     has_trials = len(centre) < len(x) <= _MOST_TRIALS and not is_binary
     if has_trials and number is None and ax.name != "polar":
         ax.plot(x, y, ".", color=GREY, markersize=4, alpha=0.6, markeredgewidth=0)

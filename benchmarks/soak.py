@@ -34,7 +34,7 @@ GLMS = {
 def random_glm(rng, family, reference):
     n = rng.choice([6, 8, 12, 20, ROWS])
     X = rng.normal(size=(n, WIDTH))
-    X = np.where(rng.random(WIDTH) < 0.3, X > rng.uniform(0, 1), X)
+    X = np.where(rng.random(WIDTH) < 0.3, rng.uniform(0, 1) < X, X)
     mean = reference.link.inverse(X @ rng.normal(0, 0.8, WIDTH) + rng.uniform(-2, 1.5))
     if rng.random() < 0.25:
         X[:, 2] = X[:, 1] + 10 ** rng.uniform(-6, -1) * X[:, 2]

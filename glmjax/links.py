@@ -1,7 +1,7 @@
 """Links between a predictor and a mean, each safe in its tails."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -22,7 +22,7 @@ class Link:
     tails would round to 0 or 1.
     """
 
-    link: Callable[..., Any]
+    link: Callable[..., Any] = field(compare=False)
     inverse: Callable[..., Any]
     name: str = "custom"
     log_mean: Callable[..., Any] | None = None

@@ -8,7 +8,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import glmjax as gj
-from glmjax.engine import solver
+from glmjax.engine import solver, strategy
 from glmjax.engine.objectives import Dense
 from glmjax.engine.terms import Noise
 from glmjax.problem.problem import Problem
@@ -57,6 +57,22 @@ def test_shared_design_with_own_columns_rough_passes_and_stragglers(rng, monkeyp
     use_general_path(monkeypatch)
     general = gj.glm({"own": gj.each(own[:, :, :3]), "shared": X}, Y[:, :3], family="poisson")
     assert_same(fast[:3], general)
+
+
+def test_the_sizes_that_a_gpu_takes(rng, monkeypatch):
+    Y = tuned_counts(rng, ANGLES, 20)
+    X = rng.normal(size=(192, 3))
+
+    def fits():
+        return gj.fit(gj.models.von_mises, ANGLES, Y, family="poisson"), gj.glm(
+            X, Y, family="poisson"
+        )
+
+    narrow = fits()
+    monkeypatch.setattr(strategy, "_device_bytes", lambda: 2**30)
+    assert strategy.sizes(narrow[0].problem).lanes >= 1024
+    for wide, usual in zip(fits(), narrow, strict=True):
+        assert_same(wide, usual)
 
 
 def test_one_long_fit(rng):

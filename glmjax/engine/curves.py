@@ -162,9 +162,9 @@ def _examine(solver: Solver, members: NDArray, run: Run, solution: Solution) -> 
     mark(solution, (loose.any(1) & is_level(run)) | is_saddle, Status.UNIDENTIFIED, loose)
     is_kink = np.pad(_curve(problem).function.change_points, (problem.n_shapes, 0))
     could_escape = _is_open_ended(problem, members) & ~(is_kink & is_level(run)[:, None])
-    escapes = _escapes(solver, members, run, loose & could_escape)
-    mark(solution, loose.any(1) & is_creeping, Status.UNIDENTIFIED, loose)
-    mark(solution, escapes, Status.DIVERGED, loose)
+    is_held, is_free = _probe(solver, members, run, loose & could_escape)
+    mark(solution, loose.any(1) & is_creeping & ~is_held, Status.UNIDENTIFIED, loose)
+    mark(solution, is_held & (is_free | is_level(run)), Status.DIVERGED, loose)
 
 
 def _is_open_ended(problem: Problem, members: NDArray) -> NDArray:
@@ -177,15 +177,16 @@ def _is_open_ended(problem: Problem, members: NDArray) -> NDArray:
     return is_open & (parameters.period == 0) & ~np.pad(stays, (problem.n_shapes, 0))
 
 
-def _escapes(solver: Solver, members: NDArray, run: Run, suspects: NDArray) -> NDArray:
+def _probe(solver: Solver, members: NDArray, run: Run, suspects: NDArray) -> NDArray:
     """Hold each suspect at a smaller and a larger size, and refit the rest.
 
-    If nothing is lost either way, the optimum is a ridge. Otherwise it lies at infinity.
+    Returns whether any of these moves loses, and whether any may not. On a ridge none loses;
+    an optimum at infinity loses one way only.
     """
-    escapes = np.zeros(len(members), bool)
+    outcomes = np.zeros((2, len(members)), bool)
     which, entry = np.nonzero(suspects & (np.cumsum(suspects, axis=1) <= 4))
     if not len(which):
-        return escapes
+        return outcomes
     is_dead = (run.theta**2 * diagonal(run.fisher))[which, entry] < 1e3 * run.noise[which]
     factor = np.where(is_dead, 1e3, 2.0)
     which, entry, factor = (
@@ -196,8 +197,9 @@ def _escapes(solver: Solver, members: NDArray, run: Run, suspects: NDArray) -> N
     held = np.arange(suspects.shape[1]) == entry[:, None]
     theta = run.theta[which] * np.where(held, factor[:, None], 1.0)
     probe = solver.run(members[which], theta, held=held, max_steps=40)
-    escapes[which[probe.loss > run.loss[which] + 1e4 * run.noise[which]]] = True
-    return escapes
+    loses = probe.loss > run.loss[which] + 1e4 * run.noise[which]
+    outcomes[0, which[loses]] = outcomes[1, which[~loses | ~is_level(probe)]] = True
+    return outcomes
 
 
 def _in_standard_form(problem: Problem, solution: Solution) -> Solution:

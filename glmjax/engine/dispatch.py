@@ -10,7 +10,8 @@ from .forms import linear_form
 from .linear import solve_linear
 from .schedule import LOCAL, Schedule
 from .solution import Solution, Status
-from .solver import join, put, sizes
+from .solver import join, put
+from .strategy import breadth, sizes
 from .verdict import mark_silent
 
 _CHUNK_OBSERVATIONS = 2**22  # the most that are held in float64 before pooling
@@ -33,7 +34,7 @@ def chunks(problem: Problem, schedule: Schedule = LOCAL) -> list[slice]:
         return schedule.split(problem.n_members, most, max(min(most, 8), 2**12 // problem.n_rows))
     most = sizes(plain, plain.predictor.pooled[1].n_rows).members  # type: ignore[index]
     return schedule.split(
-        problem.n_members, max(2, min(most, _CHUNK_OBSERVATIONS // problem.n_rows)), 64
+        problem.n_members, max(2, min(most, breadth() * _CHUNK_OBSERVATIONS // problem.n_rows)), 64
     )
 
 

@@ -262,7 +262,7 @@ def minimise(settings: Settings, data: Data, tasks: Array, n_tasks: Array) -> Ar
         runs, memory = map(_to_table, _advance(settings, run, lanes, is_first, point, fresh, task))
         is_done = runs[0] != Exit.RUNNING
         results = results.at[current].set(runs.T, mode="drop", unique_indices=True)
-        queued = current.max() + (np.tri(settings.lanes, dtype=int) * is_done).sum(1)
+        queued = current.max() + jnp.cumsum(is_done)
         return runs, memory, jnp.where(is_done, queued, current), results
 
     runs, memory = (jnp.ones((width(kind, size), settings.lanes)) for kind in (Run, _Lanes))

@@ -1,29 +1,22 @@
 """A chunk of members on the device, with the strategy and the sizes that suit it."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
 
 from .._types import NDArray
-from ..problem.arrays import pad, padded_size, pick
+from ..problem.arrays import pad, pick
 from ..problem.curve import Curve
 from ..problem.design import Design
 from ..problem.problem import Problem
 from .blocked import Blocked, Shared
 from .loop import Exit, Run, Settings, Task, minimise, unpack, width
-from .objectives import Data, Dense, Firth, Objective, Unrolled
-from .schedule import N_THREADS, launch
-from .terms import Noise
+from .objectives import Data
+from .schedule import launch
+from .strategy import Sizes, choose_objective, sizes
 
 Record = TypeVar("Record", bound=tuple[Any, ...])
-
-_MOST_UNROLLED = 8
-_MOST_CURVED = 40  # beyond this many parameters second derivatives cost more than they save
-_WORTH_ROUGH_PASSES = 8192  # rows
-_WORTH_WIDE_PASSES = 2**19  # rows x parameters²
-_WORTH_STREAMS = 2**26
-_CHUNK_BYTES = 2**28
 
 
 def take(record: Record, index: Any) -> Record:
@@ -45,63 +38,13 @@ def join(records: list[Record]) -> Record:
 
 
 def continued(first: Run, second: Run) -> Run:
+    """What a long stretch has gained says more of what is left than one decrement does."""
+    gain = np.where(second.steps >= 60, first.loss - second.loss, np.inf)
     return second._replace(
-        steps=first.steps + second.steps, peak=np.maximum(first.peak, second.peak)
+        steps=first.steps + second.steps,
+        decrement=np.minimum(second.decrement, 10 * gain),
+        peak=np.maximum(first.peak, second.peak),
     )
-
-
-class Sizes(NamedTuple):
-    lanes: int
-    members: int  # the most that a chunk holds
-    tasks: int  # the most that one call takes
-
-
-def sizes(problem: Problem, n_rows: int | None = None) -> Sizes:
-    """Sizes that depend little on the batch, so that the next batch reuses the program."""
-    predictor, size, n_rows = (
-        problem.predictor,
-        problem.parameters.size,
-        padded_size(n_rows or problem.n_rows),
-    )
-    room = power_of_two(min(2**18 // n_rows, 2**19 // size**2, 1024))
-    if isinstance(predictor, Curve) or problem.firth:
-        lanes = power_of_two(min(2**14 // (n_rows * size), 32))
-        return Sizes(lanes, room, max(2 * room, lanes))
-    if problem.n_members == 1:
-        return Sizes(1, 1, 1)
-    if n_rows * size**2 < _WORTH_WIDE_PASSES:
-        return Sizes(min(16, room), max(room, 2), max(room, 2))
-    # A pass over the shared columns costs much the same for many lanes as for a few.
-    row_bytes = 16 + (0 if predictor.own is None else predictor.own[0, :, 0].nbytes)
-    most = power_of_two(min(_CHUNK_BYTES // (n_rows * row_bytes), 2**21 // size**2, 64))
-    lanes = min(most, 2 if problem.n_members == 2 else padded_size(problem.n_members))
-    return Sizes(lanes, lanes, lanes)
-
-
-def power_of_two(most: int) -> int:
-    return 1 << max(most.bit_length() - 1, 0)
-
-
-def choose_objective(problem: Problem, lanes: int, exact_hessian: bool = False) -> Objective:
-    noise, predictor, size = (
-        Noise(problem.family, problem.link),
-        problem.predictor,
-        problem.parameters.size,
-    )
-    if problem.firth:
-        return Firth(noise, predictor.function if isinstance(predictor, Curve) else None)
-    if isinstance(predictor, Design):
-        n_rows, width = predictor.padded.shape
-        pairs = lanes * problem.family.n_predictors**2 >= max(4, width / 4) and width <= 100
-        # Small blocks stay in the cache, and XLA then leaves their products on this thread.
-        largest = max(power_of_two(min(2**14 // lanes, 2**13 // size)), 128)
-        block = n_rows if n_rows <= 2 * largest else min(largest, n_rows & -n_rows)
-        streams = min(N_THREADS, 4) if lanes == 1 and n_rows * size**2 > _WORTH_STREAMS else 1
-        return Blocked(noise, block, pairs, n_rows >= _WORTH_ROUGH_PASSES and size > 12, streams)
-    function = predictor.function
-    if size <= _MOST_UNROLLED and predictor.n_predictors == 1 and not any(function.shapes):
-        return Unrolled(noise, function)
-    return Dense(noise, function, exact_hessian or size <= _MOST_CURVED)
 
 
 class Solver:

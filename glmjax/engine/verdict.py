@@ -19,14 +19,16 @@ def is_level(run: Run) -> NDArray:
     return run.exit <= Exit.FLAT
 
 
-def is_crawling(problem: Problem, members: NDArray, run: Run) -> NDArray:
-    """Runs that have not come to rest, though they have long had little to gain."""
+def is_crawling(
+    problem: Problem, members: NDArray, run: Run, little: NDArray | float = 0.3
+) -> NDArray:
+    """Runs that have not come to rest, though they have long had `little` deviance to gain."""
     if not (is_late := ~is_level(run) & (run.steps >= 100)).any():
         return is_late
     unit = 1.0
     if problem.family.estimates_dispersion:
         unit = np.minimum(problem.dispersion_guess[members], 2 * np.abs(run.loss) / problem.n_rows)
-    return is_late & (run.decrement < 0.3 * unit)
+    return is_late & (run.decrement < little * unit)
 
 
 def information(problem: Problem, run: Run) -> NDArray:

@@ -7,8 +7,9 @@ import numpy as np
 from ..._types import NDArray
 from ...problem.arrays import pad, pick
 from ..edge import can_cross_edge
-from ..solver import join, power_of_two, take
+from ..solver import join, take
 from ..starts import filled
+from ..strategy import breadth, power_of_two
 from .candidates import GRAIN, spread_points
 from .picture import ScoredRows
 from .polish import Starts
@@ -83,7 +84,7 @@ def _promising(
     """The local minima among the candidates that could win."""
     n_candidates, n_columns, n_rows = grid.basis.shape
     block = power_of_two(min(2**19 // (n_candidates * max(n_columns - 1, 2) ** 2), 128))
-    block = block if survey.curve.is_shared else 1
+    block = breadth() * block if survey.curve.is_shared else 1
     margin = np.array(
         [1.1, 3.0]
         if survey.problem.has_unit_dispersion

@@ -39,9 +39,8 @@ def polish(solver: Solver, starts: Starts) -> Run:
     for reach in (min(3 * _TRIAL_STEPS, limit), limit):
         could_win = run.loss - 5 * run.decrement <= run.loss[winners][owner]
         if reach == limit:
-            could_win &= (np.arange(len(owner)) == winners[owner]) | ~is_crawling(
-                solver.problem, starts.member, run
-            )
+            little = np.where(np.arange(len(owner)) == winners[owner], 0.01, 0.3)
+            could_win &= ~is_crawling(solver.problem, starts.member, run, little)
         if len(going := np.flatnonzero(could_win & (run.exit == Exit.LIMIT) & (run.steps < reach))):
             more = solver.run(
                 starts.member[going], run.theta[going], max_steps=reach - run.steps[going]

@@ -34,12 +34,20 @@ def basis_of(
 ) -> Array:
     """(candidates, 1 + linear, rows): each curve with its linear entries at 0, and their slopes."""
 
-    def one(theta: Array) -> Array:
-        def curve(values: Any) -> Array:
-            return function(function.split(theta.at[np.array(linear, int)].set(values[0])), inputs)
+    firsts = np.cumsum([0, *function.sizes[:-1]])
+    named = [i for i, first in enumerate(firsts) if first in linear]
 
-        zeros = [jnp.zeros(len(linear))]
-        columns = jnp.concatenate([curve(zeros)[:, None], jacobian(curve, zeros)], axis=1)
+    def one(theta: Array) -> Array:
+        values = function.split(theta)
+
+        def curve(linear_values: Any) -> Array:
+            given = dict(zip(named, linear_values, strict=True))
+            return function([given.get(i, value) for i, value in enumerate(values)], inputs)
+
+        zeros = [jnp.zeros_like(values[i]) for i in named]
+        columns = jnp.concatenate(
+            [curve(zeros)[:, None], *([jacobian(curve, zeros)] if named else [])], axis=1
+        )
         return columns.swapaxes(0, 1).reshape(1 + len(linear), -1)[:, rows]
 
     basis = jax.lax.map(one, thetas, batch_size=max(1, 2**21 // len(inputs[0])))

@@ -1,0 +1,93 @@
+"""Which objective a problem takes, and in how many lanes, members and rows at a time."""
+
+from functools import cache
+from typing import NamedTuple
+
+import jax
+
+from ..problem.arrays import padded_size
+from ..problem.curve import Curve
+from ..problem.design import Design
+from ..problem.problem import Problem
+from .blocked import Blocked
+from .objectives import Dense, Firth, Objective, Unrolled
+from .schedule import N_THREADS
+from .terms import Noise
+
+_MOST_UNROLLED = 8  # parameters
+_MOST_CURVED = 40  # beyond this many parameters second derivatives cost more than they save
+_WORTH_ROUGH_PASSES = 8192  # rows
+_WORTH_WIDE_PASSES = 2**19  # rows x parameters²
+_WORTH_STREAMS = 2**26  # rows x parameters²
+_CHUNK_BYTES = 2**28
+
+
+class Sizes(NamedTuple):
+    lanes: int
+    members: int  # the most that a chunk holds
+    tasks: int  # the most that one call takes
+
+
+def power_of_two(most: int) -> int:
+    return 1 << max(most.bit_length() - 1, 0)
+
+
+@cache
+def _device_bytes() -> int:
+    """The memory of the default accelerator; 0 on a CPU."""
+    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
+
+
+def breadth() -> int:
+    """How many times more to do at once than suits a CPU core."""
+    return power_of_two(_device_bytes() // (2 * _CHUNK_BYTES))
+
+
+def sizes(problem: Problem, n_rows: int | None = None) -> Sizes:
+    """Sizes that depend little on the batch, so that the next batch reuses the program."""
+    predictor, size = problem.predictor, problem.parameters.size
+    n_rows = padded_size(n_rows or problem.n_rows)
+    wide = breadth() if problem.n_members > 1 else 1
+    room = wide * power_of_two(min(2**18 // n_rows, 2**19 // size**2, 1024))
+    if isinstance(predictor, Curve) or problem.firth:
+        lanes = room // 2 if wide > 1 else power_of_two(min(2**14 // (n_rows * size), 32))
+        return Sizes(lanes, room, max(2 * room, lanes))
+    if problem.n_members == 1:
+        return Sizes(1, 1, 1)
+    if n_rows * size**2 < _WORTH_WIDE_PASSES:
+        return Sizes(room // 2 if wide > 1 else min(16, room), max(room, 2), max(room, 2))
+    # A pass over the shared columns costs much the same for many lanes as for a few.
+    row_bytes = 16 + (0 if predictor.own is None else predictor.own[0, :, 0].nbytes)
+    most = min(_CHUNK_BYTES // (n_rows * row_bytes), 2**21 // size**2, 64)
+    needed = 2 if problem.n_members == 2 else padded_size(problem.n_members)
+    lanes = min(power_of_two(most) * max(wide // 8, 1), needed)
+    return Sizes(lanes, lanes, lanes)
+
+
+def choose_objective(problem: Problem, lanes: int, exact_hessian: bool = False) -> Objective:
+    noise, predictor = Noise(problem.family, problem.link), problem.predictor
+    if problem.firth:
+        return Firth(noise, predictor.function if isinstance(predictor, Curve) else None)
+    size = problem.parameters.size
+    if isinstance(predictor, Design):
+        return _blocked(noise, predictor, size, lanes)
+    if (
+        size <= _MOST_UNROLLED
+        and predictor.n_predictors == 1
+        and not any(predictor.function.shapes)
+    ):
+        return Unrolled(noise, predictor.function)
+    return Dense(noise, predictor.function, exact_hessian or size <= _MOST_CURVED)
+
+
+def _blocked(noise: Noise, design: Design, size: int, lanes: int) -> Blocked:
+    n_rows, width = design.padded.shape
+    pairs_columns = lanes * design.n_predictors**2 >= max(4, width / 4) and width <= 100
+    # Small blocks stay in the cache, and XLA then leaves their products on this thread.
+    largest = breadth() * max(power_of_two(min(2**14 // lanes, 2**13 // size)), 128)
+    block = n_rows if n_rows <= 2 * largest else min(largest, n_rows & -n_rows)
+    is_alone = lanes == 1 and breadth() == 1 and n_rows * size**2 > _WORTH_STREAMS
+    has_rough_passes = n_rows >= _WORTH_ROUGH_PASSES and size > 12
+    return Blocked(
+        noise, block, pairs_columns, has_rough_passes, min(N_THREADS, 4) if is_alone else 1
+    )

@@ -23,10 +23,9 @@ from .problem.formula import Formula
 from .problem.memory import require_memory
 from .problem.observations import Observations, read_observations
 from .problem.parameters import POSITIVE, Parameters, read_parameters, start_shapes
-from .problem.penalty import read_penalty
 from .problem.problem import Problem
 from .result import Fit
-from .strength import choose_strengths
+from .strength import penalised
 
 _PER_ROW = ("where", "weights", "freq", "trials", "offset", "exposure")
 _ADVICE = {
@@ -271,22 +270,6 @@ def _with_model_rules(parameters: Parameters, curve: Curve) -> Parameters:
     return replace(parameters, lower=lower)
 
 
-def _penalised(
-    problem: Problem, penalty: Any, batch: tuple[int, ...], schedule: Schedule
-) -> Problem:
-    layout, predictor = problem.parameters.layout, problem.predictor
-    default = np.arange(problem.n_shapes, problem.parameters.size)
-    if isinstance(predictor, Design) and predictor.has_intercept:
-        default = np.setdiff1d(default, layout.groups["intercept"])
-    if isinstance(predictor, Design) and predictor.terms:
-        firsts = problem.n_shapes + predictor.width * np.arange(predictor.n_predictors)[:, None]
-        terms = {term: firsts + index for term, index in predictor.terms.items()}
-        layout = replace(layout, groups={**layout.groups, **terms})
-    whole, tuned = read_penalty(penalty, layout, default, batch)
-    problem = replace(problem, penalty=whole)
-    return choose_strengths(problem, tuned, schedule) if tuned else problem
-
-
 def _with_method(problem: Problem, options: Options) -> Problem:
     """With the choices that decide how the engine steps."""
     max_steps, optimizer = options.get("max_steps"), options.get("optimizer")
@@ -326,7 +309,7 @@ def _finish(problem: Problem, response: _Response, options: Options) -> Fit:
     where_to_run: Any = map(options.get, ("progress", "devices", "executor", "checkpoint"))
     schedule = Schedule(*where_to_run)
     if (penalty := options.get("penalty")) is not None and not problem.firth:
-        problem = _penalised(problem, penalty, batch, schedule)
+        problem = penalised(problem, penalty, batch, schedule)
     solution = solve(problem, schedule)
     _warn(solution)
     return Fit(problem, solution, batch, None if labels is None else tuple(labels), cov, schedule)

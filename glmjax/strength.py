@@ -13,14 +13,32 @@ from .engine.matrix_free import Lanes, Loss
 from .engine.starts import filled
 from .problem.arrays import pick
 from .problem.curve import Curve
-from .problem.penalty import Path, Tuned
+from .problem.design import Design
+from .problem.penalty import Path, Tuned, read_penalty
 from .problem.problem import Problem
 
 _N_STRENGTHS = 30
 _CHUNK_OBSERVATIONS = 2**22
 
 
-def choose_strengths(problem: Problem, tuned: Mapping[Any, Tuned], schedule: Schedule) -> Problem:
+def penalised(
+    problem: Problem, penalty: Any, batch: tuple[int, ...], schedule: Schedule
+) -> Problem:
+    """The problem under the user's `penalty`, with every strength settled."""
+    layout, predictor = problem.parameters.layout, problem.predictor
+    default = np.arange(problem.n_shapes, problem.parameters.size)
+    if isinstance(predictor, Design) and predictor.has_intercept:
+        default = np.setdiff1d(default, layout.groups["intercept"])
+    if isinstance(predictor, Design) and predictor.terms:
+        firsts = problem.n_shapes + predictor.width * np.arange(predictor.n_predictors)[:, None]
+        terms = {term: firsts + index for term, index in predictor.terms.items()}
+        layout = replace(layout, groups={**layout.groups, **terms})
+    whole, tuned = read_penalty(penalty, layout, default, batch)
+    problem = replace(problem, penalty=whole)
+    return _choose_strengths(problem, tuned, schedule) if tuned else problem
+
+
+def _choose_strengths(problem: Problem, tuned: Mapping[Any, Tuned], schedule: Schedule) -> Problem:
     """Several penalties are tuned one after another, twice round, from the middle of each list."""
     assert problem.penalty is not None
     folds = {name: _read_folds(part.folds, problem.n_rows) for name, part in tuned.items()}

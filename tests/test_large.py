@@ -1,5 +1,6 @@
 """The first-order path. Most tests lower its threshold, to compare it with small exact fits."""
 
+import os
 import tracemalloc
 
 import jax.numpy as jnp
@@ -14,6 +15,7 @@ from glmjax.engine import first_order
 
 N, P = 200, 3
 ADAM = optax.adam(0.05)
+slow = pytest.mark.skipif(not os.environ.get("GLMJAX_SLOW"), reason="set GLMJAX_SLOW=1 to run")
 
 
 @pytest.fixture
@@ -96,6 +98,12 @@ def test_newton_takes_over_where_it_is_within_reach(as_large, X, Y):
     assert_allclose(fit.coef[0], [*exact(X[:, :2], Y[:, 0]).params, np.nan])
 
 
+def test_the_engine_turns_to_it_by_itself(monkeypatch, X, Y):
+    monkeypatch.setattr(first_order, "_MOST_LINEAR", P)
+    monkeypatch.setattr(first_order, "_MOST_NONLINEAR", P)
+    assert gj.glm(X, Y, family="poisson").solution.cov is None
+
+
 def test_the_step_limit_is_reported(as_large, X, Y):
     with pytest.warns(gj.FitWarning):
         fit = as_large(X, Y, max_steps=2)
@@ -114,6 +122,7 @@ def test_a_users_optimiser_takes_the_steps(X, Y):
         gj.glm(X, Y, optimizer="adam")
 
 
+@slow
 def test_a_wide_ridge_needs_no_square_matrix(rng):
     X, y = rng.normal(size=(100, 6000)), rng.normal(size=100)
     tracemalloc.start()
@@ -127,6 +136,7 @@ def test_a_wide_ridge_needs_no_square_matrix(rng):
     assert peak < 8 * 6000**2 / 3
 
 
+@slow
 def test_a_network_reaches_a_stationary_point(rng):
     def network(x, w, v, b):
         return jnp.tanh(x @ w) @ v + b

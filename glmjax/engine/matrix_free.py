@@ -142,9 +142,12 @@ class Lanes:
             self.centre = _column_means(problem) * (is_centred & predictor.has_intercept & is_free)
             self._function, inputs = None, predictor.own  # type: ignore[assignment]
             common = (predictor.shared, predictor.order)  # type: ignore[assignment]
-        self.own = Own(
-            problem.rows, inputs, self.centre, parameters.lower, parameters.upper, l1, l2
+        # With an array for each member whatever the options, these all share a compiled program.
+        rows, centre, limits = jax.tree.map(
+            lambda array: np.broadcast_to(array, (problem.n_members, array.shape[1])),
+            (problem.rows, self.centre, (parameters.lower, parameters.upper, l1, l2)),
         )
+        self.own = Own(rows, inputs, centre, *limits)
         self._arrays = jax.device_put((Common(*common, matrix), self.own))
 
     def _coefficients(self, theta: NDArray) -> NDArray:

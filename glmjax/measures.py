@@ -2,20 +2,18 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from ._types import Array, NDArray
 from .engine import Solution, Status, first_order, solve
 from .engine.fields import field_eta
+from .engine.rowwise import over_rows
 from .engine.schedule import LOCAL, split
 from .engine.solver import join, take
 from .engine.terms import Noise
 from .links import LINKS, Link
-from .problem.arrays import pad
 from .problem.curve import Curve
 from .problem.design import Design
 from .problem.observations import Observations
@@ -23,7 +21,6 @@ from .problem.parameters import Layout, read_parameters
 from .problem.problem import Problem, Rows
 
 _CHUNK_OBSERVATIONS = 2**20
-_BLOCKS = (2**10, 2**15)  # the sizes that row functions are compiled for
 
 
 class RowValues(NamedTuple):
@@ -73,45 +70,6 @@ def eta_of(
     else:
         eta = field_eta(problem.predictor, predictor, solution.working[:, problem.n_shapes :])
     return eta if predictor.blank is None else np.where(predictor.blank[:, None], np.nan, eta)
-
-
-def over_rows(
-    function: Callable[..., Any], noise: Noise, rows: Rows, shapes: NDArray, eta: NDArray
-) -> Any:
-    """`function(noise, rows, shapes, eta)` for every member and row, compiled for any size.
-
-    It gets flat rows, with `shapes` and `eta` as (count, rows), and returns arrays with rows last.
-    """
-    n_members, _, n_rows = eta.shape
-
-    def flat(array: NDArray) -> NDArray:
-        return np.broadcast_to(array, (n_members, n_rows)).reshape(-1)
-
-    def flat_channels(array: NDArray) -> NDArray:
-        full = np.broadcast_to(array, (n_members, array.shape[1], n_rows))
-        return full.swapaxes(0, 1).reshape(array.shape[1], n_members * n_rows)
-
-    total = n_members * n_rows
-    size = _BLOCKS[total > 4 * _BLOCKS[0]]
-    arguments = (jax.tree.map(flat, rows), flat_channels(shapes[:, :, None]), flat_channels(eta))
-
-    def block(first: int) -> Any:
-        cut = jax.tree.map(
-            lambda a: pad(a[..., first : first + size], *a.shape[:-1], size), arguments
-        )
-        return _compiled(function, noise, *cut)
-
-    def gathered(*pieces: Array) -> NDArray:
-        whole = np.concatenate(pieces, axis=-1)[..., :total]
-        return np.moveaxis(whole.reshape(*whole.shape[:-1], n_members, n_rows), (-2, -1), (0, 1))
-
-    with jax.enable_x64(True):
-        return jax.tree.map(gathered, *[block(first) for first in range(0, max(total, 1), size)])
-
-
-@partial(jax.jit, static_argnums=(0, 1))
-def _compiled(function: Callable[..., Any], noise: Noise, *arguments: Any) -> Any:
-    return function(noise, *arguments)
 
 
 def _row_values(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> RowValues:

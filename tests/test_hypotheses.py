@@ -91,6 +91,7 @@ def test_shifts_move_y_before_where_applies():
 def test_permutations_stay_among_the_rows_in_use():
     y = counts(3)
     y[:100, 1], y[:, 2] = 1000, np.nan
+    y[100:120, 1] = np.nan
     where = np.column_stack([np.ones(200), np.arange(200) >= 100, np.ones(200)]).astype(bool)
     test = gj.shuffle_test(poisson(y, where=where), 99, kind="permute")
     assert_allclose(test.pvalue, [0.01, 0.01, np.nan])

@@ -36,7 +36,7 @@ def _permutations(part: Problem, job: Job, seed: int) -> NDArray:
         return order[None]
     sources = np.take_along_axis(order[None], np.argsort(~used[:, order], kind="stable"), 2)
     places = np.argsort(np.argsort(~used, kind="stable"))
-    return np.take_along_axis(sources, places[:, None], 2)
+    return np.where(used[:, None], np.take_along_axis(sources, places[:, None], 2), rows)
 
 
 def _shifts(part: Problem, job: Job, seed: int, least: int) -> NDArray:

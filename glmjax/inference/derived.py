@@ -66,7 +66,7 @@ def evaluate(
         with jax.enable_x64(True):
             return np.asarray(jax.jit(jax.vmap(jax.jacfwd(value) if is_slope else value))(theta))
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        raise ValueError(str(explain(error)).replace("model:", "g:", 1)) from None
+        raise ValueError(str(explain([error], g)).replace("model:", "g:", 1)) from None
 
 
 def gradients(g: Callable[..., Any], fit: "Fit") -> NDArray:

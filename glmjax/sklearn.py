@@ -4,6 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils import column_or_1d
 from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from . import api
@@ -32,6 +33,8 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if getattr(self._builtin_family(), "is_categorical", False):
             raise ValueError(f"family: {self.family} predicts classes, so it is no regressor")
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True)
+        if y.shape[1:] == (1,) and not self.__sklearn_tags__().target_tags.multi_output:
+            y = column_or_1d(y, warn=True)
         if sample_weight is not None:
             sample_weight = _check_sample_weight(sample_weight, X, dtype=np.float64)
         self.result_ = self._fitted(self._inputs(X), y, sample_weight)
@@ -46,6 +49,8 @@ class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags, family = super().__sklearn_tags__(), self._builtin_family()
         tags.target_tags.positive_only = family is not None and family.mean_range[0] == 0
+        # scikit-learn takes this tag to promise negative targets too. Several columns still work.
+        tags.target_tags.multi_output = not tags.target_tags.positive_only
         return tags
 
 

@@ -114,7 +114,8 @@ def psth(spikes: Any, events: Any, window: Any, bin_width: float) -> PSTH:
 
 
 def _times(argument: str, values: Any) -> NDArray:
-    times = np.atleast_1d(numeric(values, argument))
+    is_pynapple = hasattr(values, "time_support")
+    times = np.atleast_1d(numeric(values.t if is_pynapple else values, argument))
     if times.size != max(times.shape) and times.size:
         raise ValueError(
             f"{argument}: expected a 1-D array of times, got shape {times.shape}; "
@@ -147,18 +148,14 @@ def _edges(start: float, stop: float, bin_width: float) -> NDArray:
 
 def _trains(spikes: Any) -> tuple[list[NDArray], bool]:
     """Each unit's times, and whether there is an axis of units."""
+    is_ragged = isinstance(spikes, list | tuple) or getattr(spikes, "dtype", None) == np.dtype("O")
     if isinstance(spikes, Mapping):
         units = dict(spikes.items())
-    elif (
-        (isinstance(spikes, list | tuple) or getattr(spikes, "dtype", None) == np.dtype(object))
-        and len(spikes)
-        and np.ndim(next(iter(spikes)))
-    ):
+    elif is_ragged and len(spikes) and hasattr(next(iter(spikes)), "__len__"):
         units = dict(enumerate(spikes))
     else:
         return [_times("spikes", spikes)], False
-    # A pynapple train holds its times in `t`.
-    return [_times(f"spikes[{key!r}]", getattr(v, "t", v)) for key, v in units.items()], True
+    return [_times(f"spikes[{key!r}]", v) for key, v in units.items()], True
 
 
 def _between(spikes: Any, edges: NDArray) -> NDArray:

@@ -54,6 +54,15 @@ def test_frames_take_their_nearest_spikes_but_none_from_a_gap():
     np.testing.assert_array_equal(counts, [1, 1, 2, 1, 1])
 
 
+def test_pynapple_objects_give_their_times(trains):
+    nap = pytest.importorskip("pynapple")
+    first, last = (nap.Ts(np.sort(trains[i])) for i in (0, 2))
+    expected = gj.spikes.counts([trains[0], trains[2]], [3, 9], (0, 2))
+    events = nap.Tsd(np.array([3.0, 9.0]), np.zeros(2))
+    for spikes in (nap.TsGroup({4: first, 7: last}), [first, last]):
+        np.testing.assert_array_equal(gj.spikes.counts(spikes, events, (0, 2)), expected)
+
+
 def test_by_unit():
     units = gj.spikes.by_unit([0.3, 0.1, 0.2], ["b", "a", "b"])
     assert [(unit, list(t)) for unit, t in units.items()] == [("a", [0.1]), ("b", [0.3, 0.2])]

@@ -39,7 +39,7 @@ class Table(NamedTuple):
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         pads = [str.ljust if j in self.left else str.rjust for j in range(len(widths))]
         lines = [
-            "  ".join(pad(*cell) for pad, *cell in zip(pads, row, widths, strict=True)).rstrip()
+            "  ".join(pads[j](cell, widths[j]) for j, cell in enumerate(row)).rstrip()
             for row in rows
         ]
         return "\n".join([self.title, *lines] if self.title else lines)

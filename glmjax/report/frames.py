@@ -75,7 +75,7 @@ def _members(fit: "Fit", level: float) -> Any:
     names = ["nobs", "df_resid", "deviance", "null_deviance", "overdispersion", "loglik", "aic"]
     statistics = {name: getattr(fit, name) for name in ["status", *names, "bic"]}
     statistics["concerns"] = reasons.reshape(fit.batch)
-    columns = {}
+    columns: dict[str, Any] = {}
     for j, name in enumerate(fit.names):
         name = f"{name}_estimate" if name in {"member", *statistics} else name
         columns |= {name: fit.coef[..., j], f"{name}_se": fit.stderr[..., j]}

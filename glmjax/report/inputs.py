@@ -62,7 +62,7 @@ class Inputs:
         fitted = np.flatnonzero(np.isfinite(self.fit.solution.theta).all(1))[:8]
         some = members_of(self.fit, fitted) if len(fitted) else self.fit
         ends = some.predict(self.as_x(grid[:, None], self.levels[0]))[[0, -1]]
-        return grid if np.allclose(*ends, rtol=1e-6, atol=0, equal_nan=True) else None
+        return grid if np.allclose(ends[0], ends[1], rtol=1e-6, atol=0, equal_nan=True) else None
 
 
 def members_of(fit: "Fit", members: Any) -> "Fit":
@@ -96,7 +96,8 @@ def read_inputs(fit: "Fit") -> Inputs | None:
 
 
 def _curve_inputs(fit: "Fit", curve: Curve) -> Inputs | None:
-    names, columns, level_of_row = [], [], 0
+    level_of_row: Any = 0
+    names, columns = [], []
     for key, values, role in zip(curve.reading.keys, curve.inputs, _roles(curve), strict=True):
         if role == "level":
             level_of_row = values
@@ -114,12 +115,12 @@ def _curve_inputs(fit: "Fit", curve: Curve) -> Inputs | None:
 
 def exposures(fit: "Fit") -> Any:
     """What multiplies `predict(x)` in each row. Under a log link that includes the offset."""
-    observations, exposure = fit.problem.observations, 1.0
-    if observations.exposure is not None:
-        exposure = observations.filled(observations.exposure, 1.0)
+    observations = fit.problem.observations
+    exposure = observations.exposure
+    factor = 1.0 if exposure is None else observations.filled(exposure, 1.0)
     if observations.offset is not None and fit.problem.link.name == "log":
-        return exposure * np.exp(observations.filled(observations.offset, 0.0))
-    return exposure
+        return factor * np.exp(observations.filled(observations.offset, 0.0))
+    return factor
 
 
 def rates(fit: "Fit") -> tuple[NDArray, NDArray]:

@@ -130,9 +130,10 @@ class Canvas:
 
 
 def band(ax: Any, x: NDArray, limits: NDArray, colour: str) -> None:
-    """Shade between the limits. A band far taller than what is drawn does not set the scale."""
-    low, high = ax.dataLim.intervaly
-    if not (room := (high - low) / 2) > 0:
+    """Shade between the limits. Where the band flares far beyond the rest, it sets no scale."""
+    (low, high), widths = ax.dataLim.intervaly, limits[:, 1] - limits[:, 0]
+    usual = np.median(widths[np.isfinite(widths)]) if np.isfinite(widths).any() else 0.0
+    if not (room := max((high - low) / 2, usual)) > 0:
         return
     limits = np.clip(limits, low - 100 * room, high + 100 * room)
     ax.fill_between(x, *limits.T, color=colour, alpha=0.22, linewidth=0)

@@ -11,6 +11,8 @@ from . import api
 from ._types import NDArray
 from .families import FAMILIES
 from .penalties import ElasticNet
+from .report.loading import restored
+from .report.saving import described
 from .result import Fit
 
 __all__ = ["CurveRegressor", "GLMRegressor"]
@@ -139,3 +141,14 @@ class CurveRegressor(_Regressor):
         result = api.fit(x=X, y=y, weights=weights, **self.get_params(deep=False))
         self.params_ = dict(result.params)
         return result
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A traced function cannot be pickled, so the fit goes as it would into a file."""
+        state = dict(super().__getstate__())
+        return state | ({"result_": described(self.result_)} if "result_" in state else {})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "result_" in state:
+            family = None if isinstance(self.family, str) else self.family
+            self.result_ = restored(state["result_"], self.model, family, self.link)

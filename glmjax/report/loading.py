@@ -63,14 +63,18 @@ def load(
     tree = archive.read(path)
     given = {"model": model, "family": family, "link": link}
     try:
-        with jax.enable_x64(True):
-            fit = _restored(tree, None if model is None else as_model(model), family, link)
+        fit = restored(tree, model, family, link)
     except (KeyError, IndexError, TypeError) as error:
         raise archive.damaged(path, error) from error
     names = [name for name, value in given.items() if value is not None]
     if names:
         _require_same(fit, tree["probe"], " or ".join(names))
     return fit
+
+
+def restored(tree: Any, model: Any, family: Any, link: Any) -> Fit:
+    with jax.enable_x64(True):
+        return _restored(tree, None if model is None else as_model(model), family, link)
 
 
 def _restored(tree: Any, model: Model | None, family: Any, link: Any) -> Fit:

@@ -38,8 +38,12 @@ _PROBED_MEMBERS, _PROBED_ROWS = 16, 256
 
 
 def save(fit: "Fit", path: Any) -> None:
+    archive.write(path, described(fit))
+
+
+def described(fit: "Fit") -> dict[str, Any]:
     problem, solution, predictor = fit.problem, fit.solution, fit.problem.predictor
-    tree = {
+    return {
         "batch": fit.batch,
         "labels": _plain(fit.labels),
         "family": {
@@ -61,7 +65,6 @@ def save(fit: "Fit", path: Any) -> None:
         "statistics": _statistics(fit),
         "probe": probe(fit),
     }
-    archive.write(path, tree)
 
 
 def _named(source: Any, names: tuple[str, ...]) -> dict[str, Any]:

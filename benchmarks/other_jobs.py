@@ -50,7 +50,7 @@ def lasso_path(rng, members, rows):
 
     def theirs(m):
         path = GeneralizedLinearRegressor(
-            family="poisson", l1_ratio=1, alpha=strengths, alpha_search=True
+            family="poisson", l1_ratio=1, alpha=list(strengths), alpha_search=True
         )
         return np.r_[path.fit(X, Y[:, m]).intercept_path_[-1], path.coef_path_[-1]]
 

@@ -1,5 +1,7 @@
 """Curves found with no start, in any units."""
 
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -76,3 +78,14 @@ def test_no_random_start_beats_the_search(rng):
         local = gj.fit(models.von_mises, angles, many, family="poisson", start=start, search=False)
     assert (found.deviance <= local.deviance.min(1) + 0.01).all()
     assert (local.deviance.max(1) > found.deviance + 1).any()
+
+
+def test_bounds_on_an_angle_may_cross_zero_or_span_the_circle(rng):
+    angles = np.tile(np.arange(16), 12) * np.pi / 8
+    Y = rng.poisson(2 + 8 * np.exp(4 * (np.cos(angles + 0.03) - 1)), (100, 192)).T
+    free = gj.fit(models.von_mises, angles, Y, family="poisson")
+    for bounds in [(-1, 1), (0, 2 * np.pi)]:
+        fit = gj.fit(models.von_mises, angles, Y, family="poisson", bounds={"pref": bounds})
+        assert_allclose(fit.coef, free.coef, rtol=1e-7)
+    copy = pickle.loads(pickle.dumps(free))
+    assert_allclose(copy.predict(angles[:3]), free.predict()[:3])

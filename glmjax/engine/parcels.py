@@ -2,17 +2,14 @@
 
 import io
 import pickle
-from dataclasses import replace
 from typing import Any
 
 import cloudpickle
 import jax
 
-from .. import models
-from ..links import LINKS, Link
+from ..links import Link
 from ..models.model import Model
-from ..problem.curve import Curve, _freeze
-from ..tracing import Snapshot
+from ..problem.curve import Curve
 from .fingerprint import contents, is_record
 
 
@@ -37,23 +34,9 @@ class _Packer(cloudpickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         if not is_record(value):
             return super().reducer_override(value)
-        # The engine knows built-in links and ready-made models by their identity.
-        if isinstance(value, Link) and value.is_builtin:
-            return _built_in, (value.name,)
-        if isinstance(value, Model) and any(value is known for known in vars(models).values()):
-            return _ready_made, (value.name,)
-        fields = contents(value)
-        if isinstance(value, Curve):
-            return _curve, (fields, fields.pop("function").traced.snapshot())
-        return _record, (type(value), fields)
-
-
-def _built_in(name: str) -> Link:
-    return LINKS[name]
-
-
-def _ready_made(name: str) -> Any:
-    return getattr(models, name)
+        if isinstance(value, Link | Model | Curve):  # these know how they travel
+            return NotImplemented
+        return _record, (type(value), contents(value))
 
 
 def _record(kind: type, fields: dict[str, Any]) -> Any:
@@ -62,10 +45,3 @@ def _record(kind: type, fields: dict[str, Any]) -> Any:
     declared: Any = next(base for base in kind.__mro__ if "__dataclass_fields__" in vars(base))
     declared.__init__(record, **fields)
     return record
-
-
-def _curve(fields: dict[str, Any], snapshot: Snapshot) -> Curve:
-    """Traced from the curve's own model: equal functions share a trace, made from any of them."""
-    names = ("model", "layout", "reading", "inputs", "n_predictors")
-    function = _freeze(*[fields[name] for name in names])
-    return Curve(function=replace(function, traced=function.traced.restored(snapshot)), **fields)

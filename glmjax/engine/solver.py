@@ -117,7 +117,7 @@ class Solver:
             pick(problem.parameters.upper, members),
         )
         if problem.parameters.is_bounded:
-            start = np.clip(start, lower, upper)
+            start = np.clip(problem.parameters.within_arcs(start, lower, upper), lower, upper)
         if held is not None:
             lower, upper = np.where(held, start, lower), np.where(held, start, upper)
         l1 = l2 = np.zeros(())

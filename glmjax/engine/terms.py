@@ -1,15 +1,21 @@
 """Each row's loss, and its derivatives in the row's channels: the shapes, then the predictors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .._types import Array
+from ..derivatives import slope
 from ..families import Distribution
 from ..links import Link, Mean
 from ..problem.problem import Rows
+
+
+Loss = Callable[[Array, Array], Array]
 
 
 class Terms(NamedTuple):
@@ -39,44 +45,42 @@ class Noise(NamedTuple):
 
     def terms(self, rows: Rows, shapes: Array, eta: Array, barrier: Array | float = 0.0) -> Terms:
         """`shapes` is one member's vector, or has a column for each row."""
-        split = len(shapes)
-        channels = jnp.concatenate(
-            [
-                jnp.broadcast_to(
-                    shapes[:, None] if shapes.ndim == 1 else shapes, (split, eta.shape[1])
-                ),
-                eta,
-            ]
-        )
+        shapes = shapes[:, None] if shapes.ndim == 1 else shapes
 
-        def loss(channels: Array) -> Array:
-            mean = self.mean(rows, channels[split:])
-            return self.family.loss(rows.y, mean, channels[:split], barrier)
-
-        def score(channels: Array) -> Array:
-            if len(channels) > 3:
-                return jax.grad(lambda channels: loss(channels).sum())(channels)
-            return _slopes(loss, channels)  # forward mode is safe in a user's jnp.where
+        def loss(shapes: Array, eta: Array) -> Array:
+            return self.family.loss(rows.y, self.mean(rows, eta), shapes, barrier)
 
         def weighted(term: Array) -> Array:
             return jnp.where(rows.weight > 0, rows.weight * term, 0.0)
 
-        value, slopes, hessian = loss(channels), score(channels), _slopes(score, channels)
+        is_few = len(eta) == 1 and not self.family.is_categorical
+        score, hessian = (_one_by_one if is_few else _all_at_once)(loss, shapes, eta)
         information = hessian
         if not self.is_canonical:
-            information = self.family.information(
-                rows.y, self.mean(rows, eta), channels[:split], slopes
-            )
+            each_row = jnp.broadcast_to(shapes, (len(shapes), eta.shape[1]))
+            information = self.family.information(rows.y, self.mean(rows, eta), each_row, score)
+        value = loss(shapes, eta)
         size = jnp.abs(value) + self.family.loss_scale(rows.y)
-        return Terms(*map(weighted, (value, size, slopes, hessian, information)))
+        return Terms(*map(weighted, (value, size, score, hessian, information)))
 
 
-def _slopes(function: Callable[[Array], Array], channels: Array) -> Array:
-    """The derivative of a function of separate rows by each channel, on a new first axis."""
+def _one_by_one(loss: Loss, shapes: Array, eta: Array) -> tuple[Array, Array]:
+    """Forward mode, which is safe in a user's jnp.where and skips what a channel does not touch."""
 
-    def along(direction: Array) -> Array:
-        return jax.jvp(function, (channels,), (jnp.broadcast_to(direction, channels.shape),))[1]
+    def of_channels(values: Sequence[Array]) -> Array:
+        return loss(jnp.stack(values[:-1]) if len(shapes) else shapes, values[-1])
 
-    if len(channels) == 1:
-        return along(jnp.ones(()))[None]
-    return jax.vmap(along)(jnp.eye(len(channels))[:, :, None])
+    values = [*shapes, eta]
+    count = range(len(values))
+    first = [partial(slope, of_channels, i=i) for i in count]
+    second = {(i, j): slope(first[i], values, j) for i in count for j in range(i + 1)}
+    hessian = [[second[max(i, j), min(i, j)] for j in count] for i in count]
+    return jnp.stack([f(values) for f in first]), jnp.array(hessian)
+
+
+def _all_at_once(loss: Loss, shapes: Array, eta: Array) -> tuple[Array, Array]:
+    split = len(shapes)
+    channels = jnp.concatenate([jnp.broadcast_to(shapes, (split, eta.shape[1])), eta])
+    score, change = jax.linearize(jax.grad(lambda c: loss(c[:split], c[split:]).sum()), channels)
+    directions = np.eye(len(channels))[:, :, None]
+    return score, jax.vmap(lambda d: change(jnp.broadcast_to(d, channels.shape)))(directions)

@@ -1,6 +1,7 @@
 """A mean function bundled with what is known about its parameters."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -46,6 +47,12 @@ class Model:
     def __call__(self, x: Any, *args: Any, **params: Any) -> Any:
         return self.function(x, *args, **params)
 
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A ready-made model travels by name, since the engine knows some by their identity."""
+        if getattr(sys.modules[__package__], self.name, None) is self:
+            return _ready_made, (self.name,)
+        return super().__reduce_ex__(protocol)
+
     @property
     def parameters(self) -> tuple[inspect.Parameter, ...]:
         """The function's arguments after `x`, less keyword-only ones that have a default."""
@@ -58,6 +65,10 @@ class Model:
             if argument.kind != argument.VAR_KEYWORD
             and (argument.kind != argument.KEYWORD_ONLY or argument.default is argument.empty)
         )
+
+
+def _ready_made(name: str) -> Model:
+    return getattr(sys.modules[__package__], name)
 
 
 def as_model(model: Model | Callable[..., Any]) -> Model:

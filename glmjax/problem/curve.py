@@ -50,6 +50,11 @@ class Curve:
     blank: NDArray | None = None  # (members or 1, rows) where the user's input held NaN
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
+    def __reduce__(self) -> Any:
+        """JAX cannot pickle a trace, so the reader traces anew and restores what was captured."""
+        state = (self.model, self.layout, self.reading, self.inputs, self.n_predictors)
+        return _traced_again, (*state, self.blank, self.function.traced.snapshot())
+
     @property
     def n_rows(self) -> int:
         return self.inputs[0].shape[1]
@@ -124,6 +129,21 @@ class Curve:
                 piece = _over_members(evaluate, self.function, pad(theta[members], size), inputs)
                 pieces.append(np.asarray(piece)[: len(theta) - first, ..., : self.n_rows])
         return np.concatenate(pieces)
+
+
+def _traced_again(
+    model: Model,
+    layout: Layout,
+    reading: Reading,
+    inputs: Any,
+    n_predictors: int,
+    blank: Any,
+    snapshot: Any,
+) -> Curve:
+    with jax.enable_x64(True):
+        function = _freeze(model, layout, reading, inputs, n_predictors)
+        function = replace(function, traced=function.traced.restored(snapshot))
+    return Curve(model, function, layout, reading, inputs, n_predictors, blank)
 
 
 def _eta(function: Function, theta: Array, inputs: Sequence[Array]) -> Array:

@@ -90,6 +90,15 @@ class Parameters:
         lower, upper = np.where(held, values, self.lower), np.where(held, values, self.upper)
         return replace(self, lower=lower, upper=upper, start=np.where(held, values, self.start))
 
+    def within_arcs(self, theta: NDArray, lower: NDArray, upper: NDArray) -> NDArray:
+        """`theta` with each bounded angle turned to the lap that lies nearest its bounds."""
+        if not self.period.any():
+            return theta
+        is_arc = (self.period > 0) & np.isfinite(lower)
+        middle = (np.where(is_arc, lower, 0.0) + np.where(is_arc, upper, 0.0)) / 2
+        laps = np.round((middle - theta) / np.where(is_arc, self.period, np.inf))
+        return theta + laps * self.period
+
     def wrap(self, theta: NDArray) -> NDArray:
         """`theta` with its periodic entries in [0, period)."""
         theta, circular = theta.copy(), self.period > 0
@@ -198,12 +207,18 @@ def read_parameters(
         put("lower upper start", "fixed", name, value)
 
     lower, upper = np.broadcast_arrays(arrays["lower"], arrays["upper"])
-    outside = (arrays["start"] < lower) | (arrays["start"] > upper)
+    period = arrays["period"][0]
+    # Bounds that leave the whole circle open would only stop a step at the wrap.
+    is_open = (period > 0) & (upper - lower >= period * (1 - 1e-6))
+    lower, upper = np.where(is_open, -np.inf, lower), np.where(is_open, np.inf, upper)
+    n_hidden = 0 if family.is_categorical else len(family.shapes)
+    parameters = Parameters(layout, n_hidden, lower, upper, arrays["start"], period)
+    turned = parameters.within_arcs(arrays["start"], lower, upper)
+    outside = (turned < lower) | (turned > upper)
     for wrong, message in [
         (lower > upper, "bounds[{!r}]: low is above high"),
         (outside, "start[{!r}]: it lies outside the parameter's bounds"),
     ]:
         if wrong.any():
             raise ValueError(message.format(layout.names[np.argwhere(wrong)[0, 1]]))
-    n_hidden = 0 if family.is_categorical else len(family.shapes)
-    return Parameters(layout, n_hidden, lower, upper, arrays["start"], arrays["period"][0])
+    return parameters

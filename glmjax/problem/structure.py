@@ -56,10 +56,14 @@ def is_linear_in(traced: Traced, arguments: Iterable[int]) -> bool:
         name, highest = operation.name, max([first, *rest])
         if name in ("mul", "dot_general"):
             highest = first + sum(rest)
-        elif name == "convert_element_type" and "float64" not in str(operation.settings) or not (
-            name in MOVES | SUMS
-            or (name == "select_n" and first == 0)
-            or (name in LOOKUPS | {"div"} and not any(rest))
+        elif (
+            name == "convert_element_type"
+            and "float64" not in str(operation.settings)
+            or not (
+                name in MOVES | SUMS
+                or (name == "select_n" and first == 0)
+                or (name in LOOKUPS | {"div"} and not any(rest))
+            )
         ):
             highest *= 2
         degree |= dict.fromkeys(operation.outputs, highest)

@@ -52,6 +52,8 @@ def make_axis(
 ) -> Axis:
     """`x` holds the values that the parameter meets; `is_centred` if some location shifts them."""
     lower, upper = bounds
+    if period and np.isfinite(lower):
+        return Axis(np.array([lower, upper]), 5)
     if period:
         return Axis(np.array([0.0, period]), 5, is_periodic=True)
     is_location = role.shift == "log" or (role.shift == "sub" and role.x_power == 1)

@@ -1,0 +1,31 @@
+site_name: glmjax
+theme:
+  name: readthedocs
+  highlightjs: false
+nav:
+  - index.md
+  - Writing a model: models.md
+  - Families and links: families.md
+  - Formulas and inputs: formulas.md
+  - Penalties and large models: penalties.md
+  - Batches and statuses: statuses.md
+  - Which interval, which test: inference.md
+  - Recordings: recordings.md
+  - Tables, figures and files: output.md
+  - Long jobs and clusters: scaling.md
+  - Coming from other tools: coming-from.md
+  - Speed: speed.md
+  - Accuracy: accuracy.md
+  - Architecture: architecture.md
+  - Reference: reference.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            inherited_members: true
+            docstring_options:
+              warn_unknown_params: false

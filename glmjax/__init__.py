@@ -4,30 +4,57 @@ from . import basis, models, spikes
 from .api import FitWarning, fit, glm
 from .cache import cache_compilations
 from .families import Family
-from .inference.public import *  # noqa: F403
+from .inference.anova import Anova, anova
+from .inference.bootstrap import Bootstrap
+from .inference.comparison import Comparison, compare
+from .inference.covariance import HAC, Cluster
+from .inference.derived import Derived
+from .inference.hypothesis import Test, fdr, lrt
+from .inference.profile import Profile
+from .inference.rescaling import Rescaling, time_rescaling
+from .inference.shuffle import shuffle_test
+from .inference.validation import CrossValidation, cross_validate
 from .links import Link
 from .models.model import Model, vary
 from .penalties import ElasticNet, Lasso, Quadratic, Ridge
 from .problem.arrays import each
-from .report.public import *  # noqa: F403
+from .report.loading import load
 from .result import Fit
 
 __all__ = [
+    "Anova",
+    "Bootstrap",
+    "Cluster",
+    "Comparison",
+    "CrossValidation",
+    "Derived",
     "ElasticNet",
     "Family",
     "Fit",
     "FitWarning",
+    "HAC",
     "Lasso",
     "Link",
     "Model",
+    "Profile",
     "Quadratic",
+    "Rescaling",
     "Ridge",
+    "Test",
+    "anova",
     "basis",
     "cache_compilations",
+    "compare",
+    "cross_validate",
     "each",
+    "fdr",
     "fit",
     "glm",
+    "load",
+    "lrt",
     "models",
+    "shuffle_test",
     "spikes",
+    "time_rescaling",
     "vary",
 ]

@@ -16,8 +16,8 @@ _einsum = partial(jnp.einsum, precision="highest")
 
 
 class Shared(NamedTuple):
-    columns: Array  # (rows, shared columns)
-    order: Array  # where each parameter lies among the shapes, shared columns and own columns
+    columns: Any  # (rows, shared columns)
+    order: Any  # where each parameter lies among the shapes, shared columns and own columns
     pace: Any  # the blocks that hold data; the stride over them; 1 for a float64 Hessian
 
 
@@ -94,7 +94,7 @@ class Blocked(Objective):
         segments = [_Segment(slice(split, None), shared)]
         if data.inputs is not None:
             segments.append(_Segment(slice(split, None), of_lanes(data.inputs)))
-        eta, first = 0.0, split
+        eta, first = jnp.zeros(()), split
         for segment in segments:
             last = first + n_predictors * segment.width
             coef = theta[:, first:last].reshape(len(theta), n_predictors, segment.width)

@@ -93,10 +93,13 @@ def _suggestions(problem: Problem, members: NDArray) -> list[NDArray]:
     """The model's own starts under the user's, NaN where neither has one."""
     curve, parameters = _curve(problem), problem.parameters
     rule, suggested = curve.model.start, np.full((problem.n_members, parameters.size), np.nan)
-    for member in members if callable(rule) else [slice(None)] if rule else []:
-        values = rule if isinstance(rule, Mapping) else rule(*_data_of(problem, member))  # type: ignore[misc]
-        for name, value in values.items():
-            suggested[member, parameters.layout.find("start", name)] = value
+    if isinstance(rule, Mapping):
+        for name, value in rule.items():
+            suggested[:, parameters.layout.find("start", name)] = value
+    elif rule is not None:
+        for member in members:
+            for name, value in rule(*_data_of(problem, member)).items():
+                suggested[member, parameters.layout.find("start", name)] = value
     suggested = filled(parameters.start, suggested)
     is_news = ~np.isnan(suggested) & ~parameters.is_fixed
     return [suggested] if is_news.any() else []

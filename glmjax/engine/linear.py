@@ -130,10 +130,13 @@ def _approach(solver: Solver, start: NDArray) -> tuple[NDArray, NDArray]:
     size = problem.parameters.size
     stride = min(problem.n_rows // max(150 * size, 3 * objective.block), 32)
     unit = problem.dispersion_guess
-    stages = [(stride, size * stride * unit, 15)] if stride > 2 else []
-    stages += [(3, np.inf, 0)] if stride > 16 else []
-    # From here Newton's method squares what is left, relative to the number of rows.
-    stages += [(1, 2e-7 * problem.n_rows * unit, 3)] if objective.has_rough_passes else []
+    stages: list[tuple[int, Any, int]] = []  # the stride, the tolerance and the most steps
+    if stride > 2:
+        stages.append((stride, size * stride * unit, 15))
+    if stride > 16:
+        stages.append((3, np.inf, 0))
+    if objective.has_rough_passes:  # one step squares what is left, relative to the rows
+        stages.append((1, 2e-7 * problem.n_rows * unit, 3))
     is_trusted = np.ones(len(start), bool)
     for stride, tolerance, limit in stages:
         run = solver.run(

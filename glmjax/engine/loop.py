@@ -205,12 +205,10 @@ def _advance(
         is_first, [information] * 2, [jnp.maximum(information, a) for a in (faded, run.peak)]
     )
     limits = Limits(task.lower, task.upper, task.l1 if settings.has_l1 else None)
+    base = (theta, local)
+    base = base if objective.is_linear else _select(corrects, (point, fresh), base)
     proposal = propose(
-        *(
-            (theta, local)
-            if objective.is_linear
-            else _select(corrects, (point, fresh), (theta, local))
-        ),
+        *base,
         limits if settings.is_constrained else None,
         jnp.where(corrects, 10 * (lanes.curvature + damping), damping),
         scale,

@@ -56,7 +56,8 @@ class Objective:
 
     def __call__(self, data: Data, theta: Array, members: Array, barrier: Array) -> Local:
         def one(theta: Array, member: Array, barrier: Array) -> Local:
-            return self.local(theta, *of_member((data.rows, data.inputs), member), barrier)
+            rows, inputs = of_member((data.rows, data.inputs), member)
+            return self.local(theta, rows, inputs, barrier)
 
         return jax.vmap(one)(theta, members, barrier)
 
@@ -78,7 +79,7 @@ class Dense(Objective):
         terms = self.noise.terms(rows, theta[:split], eta, barrier)
         slopes = jnp.where(rows.weight > 0, jacobian(function, values), 0.0)
         slopes = jnp.pad(slopes, [(split, 0), (split, 0), (0, 0)])
-        slopes += (jnp.eye(*slopes.shape[:2]) * (jnp.arange(len(theta)) < split))[:, :, None]
+        slopes += (jnp.eye(len(slopes), len(theta)) * (jnp.arange(len(theta)) < split))[:, :, None]
 
         def gram(weights: Array) -> Array:
             return jnp.einsum("cpn,cqn->pq", slopes, (weights[:, :, None] * slopes).sum(1))

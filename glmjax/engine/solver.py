@@ -1,6 +1,6 @@
 """A chunk of members on the device, with the strategy and the sizes that suit it."""
 
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -16,12 +16,12 @@ from .objectives import Data
 from .schedule import launch
 from .strategy import Sizes, choose_objective, sizes
 
-Record = TypeVar("Record", bound=tuple[Any, ...])
+Record = TypeVar("Record", bound=NamedTuple)
 
 
 def take(record: Record, index: Any) -> Record:
     """Those entries of each array in a named tuple."""
-    return type(record)(*[None if field is None else field[index] for field in record])
+    return record._make(None if field is None else field[index] for field in record)
 
 
 def put(record: Record, index: Any, part: Record) -> None:
@@ -34,7 +34,7 @@ def join(records: list[Record]) -> Record:
     if len(records) == 1:
         return records[0]
     fields = zip(*records, strict=True)
-    return type(records[0])(*[None if f[0] is None else np.concatenate(f) for f in fields])
+    return records[0]._make(None if f[0] is None else np.concatenate(f) for f in fields)
 
 
 def continued(first: Run, second: Run) -> Run:

@@ -14,7 +14,6 @@ from ..families import Distribution
 from ..links import Link, Mean
 from ..problem.problem import Rows
 
-
 Loss = Callable[[Array, Array], Array]
 
 

@@ -23,7 +23,7 @@ class Sample(NamedTuple):
 
     y: NDArray  # a proportion in the binomial families
     weight: NDArray  # divides the variance; includes the trials
-    count: NDArray  # how often the row occurred
+    count: NDArray  # type: ignore[assignment]  # how often the row occurred
     trials: NDArray | None = None
 
 

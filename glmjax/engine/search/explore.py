@@ -21,7 +21,9 @@ def explore(solver: Solver, survey: Survey, members: NDArray, best: Run) -> None
     if not survey.searched:
         return
     entries = np.concatenate([survey.groups[k] for k in survey.searched])
-    is_confined = (np.isfinite(survey.upper - survey.lower) | (survey.period > 0))[:, entries].all()
+    is_confined = (
+        (np.isfinite(survey.upper - survey.lower) | (survey.period > 0))[:, entries].all().item()
+    )
     is_wide = len(entries) > (3 if is_confined else 2)
     is_lost = (best.exit > Exit.FLAT) & ~is_crawling(solver.problem, members, best) & ~is_confined
     patience = np.where(is_wide | (best.exit == Exit.INVALID), _PATIENCE, is_lost)
@@ -89,7 +91,7 @@ def _redrawn(
                 thetas,
                 is_new,
                 rows.inputs,
-                rows.index,
+                rows.scored,
                 *data,
             )
         )

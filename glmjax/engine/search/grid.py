@@ -72,7 +72,7 @@ def _lay_grid(survey: Survey, member: NDArray, rows: ScoredRows) -> _Grid:
     thetas[:, survey.linear] = 0.0
     basis = np.asarray(
         basis_of(
-            survey.curve.function, tuple(survey.linear.tolist()), thetas, rows.inputs, rows.index
+            survey.curve.function, tuple(survey.linear.tolist()), thetas, rows.inputs, rows.scored
         )
     )
     return _Grid(thetas, neighbours, basis, bool(basis[:, 0].any()))

@@ -30,7 +30,7 @@ class ScoredRows(NamedTuple):
     """Where a curve is evaluated: its padded inputs, and which of the results are scored."""
 
     inputs: list[NDArray]
-    index: NDArray
+    scored: NDArray
     cells: Groups | None  # of neighbouring rows that each scored row stands for
 
 

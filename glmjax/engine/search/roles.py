@@ -6,7 +6,7 @@ makes it indifferent to the units of the data.
 """
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -21,7 +21,7 @@ _POWERS = {"square": 2.0, "sqrt": 0.5, "rsqrt": -0.5, "cbrt": 1 / 3}
 _KEEPS_UNITS = MOVES | SUMS | {"abs", "max", "min", "clamp", "rem", "reduce_max", "reduce_min"}
 _MOST_VALUES = 1500
 
-Equation = tuple[float, list[tuple[int, float]]]  # a weight; values whose powers sum to zero
+Equation = tuple[float, Sequence[tuple[int, float]]]  # a weight; values whose powers sum to zero
 
 
 class Role(NamedTuple):
@@ -36,10 +36,11 @@ class Role(NamedTuple):
 def find_roles(function: Function, has_units_of_y: bool) -> tuple[Role, ...]:
     """One for each named parameter."""
     powers, columns = _powers(function, has_units_of_y), _columns(function)
-    return tuple(
-        Role(*powers[i], *_first_meeting(function.traced, i, columns), _is_even(function.traced, i))
-        for i in range(len(function.shapes))
-    )
+    roles = []
+    for i in range(len(function.shapes)):
+        met, shift = _first_meeting(function.traced, i, columns)
+        roles.append(Role(powers[i, 0], powers[i, 1], met, shift, _is_even(function.traced, i)))
+    return tuple(roles)
 
 
 def _setting(operation: Operation, key: str) -> str:

@@ -1,5 +1,0 @@
-"""Names for the top level."""
-
-from .loading import load
-
-__all__ = ["load"]

@@ -24,8 +24,11 @@ def counts(n_members=None, seed=2):
     return y if n_members else y[:, 0]
 
 
-def poisson(y=None, x=X, **options):
-    return quietly(gj.glm, x, counts() if y is None else y, **{"family": "poisson"} | options)
+def poisson(y=None, x=X, family="poisson", **options):
+    y = counts() if y is None else y
+    if family != "poisson" and y.ndim == 1:  # as a batch, whose program the refits need anyway
+        return poisson(np.column_stack([y, y]), x, family, **options)[0]
+    return quietly(gj.glm, x, y, family=family, **options)
 
 
 def reference(y=None, x=X, family="Poisson", **options):

@@ -60,10 +60,10 @@ def test_observed_information_of_a_curve_is_its_hessian():
 
 def test_negative_binomial_errors_are_conditional_on_theta(rng):
     y = rng.negative_binomial(2, 2 / (2 + np.exp(1 + X[:, 0] / 2)))
-    fit = poisson(y, family="negative_binomial", cov="observed")
-    family = sm.families.NegativeBinomial(alpha=1 / fit.family_params["theta"])
-    hessian = reference(y, family=family).hessian(fit.coef, observed=True)
-    assert_allclose(fit.cov, np.linalg.inv(-hessian), rtol=1e-6)
+    fit = poisson(np.column_stack([y, y]), family="negative_binomial", cov="observed")
+    family = sm.families.NegativeBinomial(alpha=1 / fit.family_params["theta"][0])
+    hessian = reference(y, family=family).hessian(fit.coef[0], observed=True)
+    assert_allclose(fit.cov[0], np.linalg.inv(-hessian), rtol=1e-6)
 
 
 def test_a_separated_level_leaves_the_other_errors():

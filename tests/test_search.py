@@ -89,3 +89,10 @@ def test_bounds_on_an_angle_may_cross_zero_or_span_the_circle(rng):
         assert_allclose(fit.coef, free.coef, rtol=1e-7)
     copy = pickle.loads(pickle.dumps(free))
     assert_allclose(copy.predict(angles[:3]), free.predict()[:3])
+
+
+def test_a_frequency_of_many_cycles(rng):
+    t = np.linspace(0, 2, 300)
+    y = np.sin(2 * np.pi * 23.3 * t + 1) + rng.normal(0, 0.8, 300)
+    fit = gj.fit(lambda t, a, hz, phase: a * jnp.sin(2 * jnp.pi * hz * t + phase), t, y)
+    assert abs(fit.params["hz"] - 23.3) < 4 * fit.se["hz"] < 0.1

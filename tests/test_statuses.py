@@ -106,3 +106,20 @@ def test_redundant_parameters_and_a_function_that_is_never_finite():
     assert fit.status == "unidentified"
     assert np.isnan(fit.stderr[:2]).all() and 0 < fit.se["rate"] < 0.1
     assert gj.fit(decay, -DOSES, y, start=start, search=False).status == "failed"
+
+
+def test_wild_starts_and_offsets_are_no_divergence(rng, X):
+    y = rng.poisson(np.exp(X[:, 0]))
+    fit = gj.glm(X, y, family="poisson", start={"intercept": -800})
+    assert_allclose(fit.coef, gj.glm(X, y, family="poisson").coef, rtol=1e-8)
+    offset = np.linspace(-60, 60, 200)
+    fit = gj.glm(X, y, family="poisson", offset=offset)
+    assert fit.status == "converged"
+    assert_allclose(X.T @ (y - fit.predict()), 0, atol=1e-8)
+
+
+def test_an_empty_ordinal_class_is_a_boundary(rng, X):
+    y = rng.random(200) < 1 / (1 + np.exp(-X[:, 0]))
+    fit = gj.glm(X, 2 * y, family="ordinal")
+    assert fit.status == "boundary"
+    assert_allclose(fit.coef[1:], gj.glm(X, y, family="binomial").coef, atol=1e-6)

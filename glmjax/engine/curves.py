@@ -9,7 +9,7 @@ from ..problem.arrays import pick
 from ..problem.curve import Curve
 from ..problem.parameters import POSITIVE
 from ..problem.problem import Problem
-from .edge import settle_on_edge
+from .edge import mark_edge, settle_on_edge
 from .information import SINGULAR, diagonal, inflation, inverse_root
 from .loop import Exit, Run
 from .search import search
@@ -128,12 +128,12 @@ def _judge(solver: Solver, members: NDArray, run: Run) -> Solution:
     on_edge = settle_on_edge(solver, members, run)
     _settle_on_kinks(solver, members, run)
     solution, is_doubtful = first_verdict(problem, members, run)
-    solution.status[on_edge] = Status.BOUNDARY
     is_spent = run.pinned & (pick(problem.parameters.lower, members) == POSITIVE)
     if (doubtful := np.flatnonzero(is_doubtful & ~problem.is_silent[members])).size:
         part = take(solution, doubtful)
         _examine(solver, members[doubtful], take(run, doubtful), part)
         put(solution, doubtful, part)
+    mark_edge(solution, run, on_edge, problem, members)
     mark(solution, is_spent.any(1) & is_level(run), Status.DIVERGED, is_spent)
     return solution
 

@@ -3,10 +3,14 @@
 import numpy as np
 
 from .._types import NDArray
+from ..families import Ordinal
 from ..problem.problem import Problem
+from .information import SINGULAR, inflation, inverse_root
 from .loop import Exit, Run
+from .solution import Solution, Status
 from .solver import Solver, put, take
-from .verdict import is_level
+from .starts import inner_mean
+from .verdict import estimated, is_level
 
 _BARRIERS = 10.0 ** -np.arange(2, 13, 2)
 
@@ -25,15 +29,20 @@ def settle_on_edge(solver: Solver, members: NDArray, run: Run) -> NDArray:
     Returns which of them end on the edge.
     """
     problem, on_edge = solver.problem, np.zeros(len(members), bool)
-    if not (problem.family.reaches_edge and can_cross_edge(problem)):
+    is_ordinal = isinstance(problem.family, Ordinal)  # an empty class has a probability of zero
+    if not (is_ordinal or (problem.family.reaches_edge and can_cross_edge(problem))):
         return on_edge
-    stuck = np.flatnonzero((run.exit > Exit.MINIMUM) & (run.exit != Exit.INVALID))
-    stuck = stuck[~problem.is_silent[members[stuck]]]
-    level = problem.mean_response[members[stuck]]
-    stuck = stuck[_distance_to_edge(problem, members[stuck], run.theta[stuck]) < 1e-4 * level]
+    is_done = problem.is_silent[members] & (run.loss < 1e-8)
+    stuck = np.flatnonzero((run.exit > Exit.MINIMUM) & (run.exit != Exit.INVALID) & ~is_done)
     if not len(stuck):
         return on_edge
-    level, theta, steps = problem.mean_response[members[stuck]], run.theta[stuck], run.steps[stuck]
+    levels = np.ones(len(members)) if is_ordinal else inner_mean(problem)[members]
+    stuck = stuck[
+        _distance_to_edge(problem, members[stuck], run.theta[stuck]) < 1e-4 * levels[stuck]
+    ]
+    if not len(stuck):
+        return on_edge
+    level, theta, steps = levels[stuck], run.theta[stuck], run.steps[stuck]
     for barrier in _BARRIERS:
         inside = solver.run(members[stuck], theta, barrier=barrier * level, damping=0.0)
         theta, steps = inside.theta, steps + inside.steps
@@ -46,9 +55,25 @@ def settle_on_edge(solver: Solver, members: NDArray, run: Run) -> NDArray:
     return on_edge
 
 
+def mark_edge(
+    solution: Solution, run: Run, on_edge: NDArray, problem: Problem, members: NDArray
+) -> None:
+    """On the edge the expected information is infinite, so the Hessian gives the covariance."""
+    if not len(chosen := np.flatnonzero(on_edge)):
+        return
+    hessian = run.hessian[chosen]
+    root = inverse_root(hessian, estimated(problem, members, run)[chosen])
+    is_singular = inflation((root**2).sum(-1), hessian) > SINGULAR
+    is_isolated = (solution.status[chosen] <= Status.BOUNDARY) | ~is_singular.any(1)
+    is_isolated &= ~solution.dropped[chosen].any(1)
+    chosen, root = chosen[is_isolated], root[is_isolated]
+    solution.status[chosen], solution.cov[chosen] = Status.BOUNDARY, root @ root.swapaxes(1, 2)
+    solution.undetermined[chosen], solution.runaway[chosen] = is_singular[is_isolated], False
+
+
 def _distance_to_edge(problem: Problem, members: NDArray, theta: NDArray) -> NDArray:
-    if not len(members):
-        return np.empty(0)
+    if isinstance(problem.family, Ordinal):
+        return np.min(-np.diff(theta[:, : problem.n_shapes]), axis=1, initial=np.inf)
     part = problem.take(members)
     eta = part.predictor.eta(theta[:, part.n_shapes :])[:, 0]
     eta = eta if part.rows.offset is None else eta + part.rows.offset

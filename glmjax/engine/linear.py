@@ -1,6 +1,7 @@
 """Fits of a linear predictor: starts, passes of rising precision, separation and collinearity."""
 
-from typing import NamedTuple
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from ..problem.design import Design
 from ..problem.problem import Problem
 from .blocked import Blocked
 from .conditioning import condition
-from .edge import can_cross_edge, settle_on_edge
+from .edge import can_cross_edge, mark_edge, settle_on_edge
 from .information import ILL_CONDITIONED, SINGULAR, inflation, inverse_root
 from .loop import Exit, Run
 from .solution import Solution, Status
@@ -35,35 +36,35 @@ def solve_linear(problem: Problem) -> Solution:
 def _solve(problem: Problem, attempt: int) -> tuple[Solution, _Roots | None]:
     """Attempt 0 takes the design as it is, 1 has it conditioned for all, 2 for this member."""
     solver, members = Solver(problem), np.arange(problem.n_members)
-    neutral = _neutral_start(problem)
-    run = _descend(solver, neutral)
+    run = _descend(solver, _neutral_start(problem))
     on_edge = settle_on_edge(solver, members, run)
     solution, is_doubtful = first_verdict(problem, members, run)
-    solution.status[on_edge] = Status.BOUNDARY
+    is_doubtful |= on_edge
     if problem.firth:  # collinear columns make its prior infinite
         is_doubtful |= run.exit == Exit.INVALID
     if not attempt and not is_doubtful.any():
         return solution, None
     doubtful = members if attempt else members[is_doubtful]
-    part, roots = _examine(
-        solver, doubtful, take(run, doubtful), take(solution, doubtful), neutral, attempt
-    )
+    part, roots = _examine(solver, doubtful, take(run, doubtful), take(solution, doubtful), attempt)
     if not attempt:
         _name_causes(part, roots)
     put(solution, doubtful, part)
+    mark_edge(solution, run, on_edge, problem, members)
     return solution, roots
 
 
-def _neutral_start(problem: Problem) -> NDArray:
-    """A constant mean; or, where no intercept gives one, its closest imitation."""
+def _neutral_start(problem: Problem, is_needed: bool = False) -> NDArray:
+    """A constant mean. With no intercept: zeros, or where those will not do, the nearest thing."""
     design = problem.predictor
     assert isinstance(design, Design)
     coef = np.zeros((problem.n_members, design.n_predictors, design.width))
-    level = constant_predictor(problem) - mean_offset(problem.rows)
+    level = constant_predictor(problem) - mean_offset(problem.rows, problem.link.name == "log")
+    is_needed = is_needed or can_cross_edge(problem) or problem.link.name.startswith("inverse")
     if design.has_intercept:
         coef[:, :, 0] = level
-    elif design.width and (can_cross_edge(problem) or problem.link.name.startswith("inverse")):
-        coef[:, 0] = level * [_least_squares(m, np.ones(design.n_rows)) for m in design.matrices()]
+    elif design.width and is_needed:
+        ones = np.array([_least_squares(m, np.ones(design.n_rows)) for m in design.matrices()])
+        coef[:] = level[:, :, None] * ones[:, None]
     return np.hstack([initial_shapes(problem), coef.reshape(len(coef), -1)])
 
 
@@ -94,10 +95,15 @@ def _descend(solver: Solver, neutral: NDArray) -> Run:
     )
     start, steps = _approach(solver, filled(given, neutral))
     run = _finish(solver, start, steps)
+    was_given = np.broadcast_to(
+        ~(np.isnan(given) | problem.parameters.is_fixed).all(1), len(members)
+    )
     for is_last in (False, True):
-        lost = members[(run.exit == Exit.INVALID) | ((run.exit == Exit.STALLED) & (not is_last))]
+        lost = members[
+            run.exit == Exit.INVALID if is_last else ~is_level(run) & (was_given | (steps > 0))
+        ]
         if not len(lost) or (is_last and problem.family.is_categorical):
-            break
+            continue
         starts = [_fitted_start(problem, m, neutral[m]) for m in lost] if is_last else neutral[lost]
         again = solver.run(lost, np.asarray(starts))
         is_better = again.loss < run.loss[lost]
@@ -149,13 +155,23 @@ def _approach(solver: Solver, start: NDArray) -> tuple[NDArray, NDArray]:
     return start, steps
 
 
+def _information_at_rest(solver: Solver, members: NDArray) -> NDArray:
+    """Under a constant mean, where it shows the design alone."""
+    problem = solver.problem
+    if (offset := problem.observations.offset) is not None:
+        observations = replace(problem.observations, offset=np.zeros_like(offset))
+        solver = Solver(replace(problem, observations=observations))
+    start = _neutral_start(solver.problem, is_needed=problem.predictor.is_shared)
+    return information(problem, solver.evaluate(members, start[members]))
+
+
 def _examine(
-    solver: Solver, members: NDArray, run: Run, solution: Solution, neutral: NDArray, attempt: int
+    solver: Solver, members: NDArray, run: Run, solution: Solution, attempt: int
 ) -> tuple[Solution, _Roots]:
     """Tell a design that is collinear from estimates that run away, and mend the first."""
     problem = solver.problem
     free = estimated(problem, members, run)
-    at_rest = information(problem, solver.evaluate(members, neutral[members]))
+    at_rest = _information_at_rest(solver, members)
     loose = unsettled(solver, members, run)
     roots = _Roots(
         inverse_root(information(problem, run), free), inverse_root(at_rest, free), loose.any(1)

@@ -206,9 +206,10 @@ def _advance(
     )
     limits = Limits(task.lower, task.upper, task.l1 if settings.has_l1 else None)
     base = (theta, local)
-    base = base if objective.is_linear else _select(corrects, (point, fresh), base)
+    origin, picture = base if objective.is_linear else _select(corrects, (point, fresh), base)
     proposal = propose(
-        *base,
+        origin,
+        picture,
         limits if settings.is_constrained else None,
         jnp.where(corrects, 10 * (lanes.curvature + damping), damping),
         scale,

@@ -1,6 +1,6 @@
 """A chunk of members on the device, with the strategy and the sizes that suit it."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -16,7 +16,7 @@ from .objectives import Data
 from .schedule import launch
 from .strategy import Sizes, choose_objective, sizes
 
-Record = TypeVar("Record", bound=NamedTuple)
+Record = TypeVar("Record", bound=Any)
 
 
 def take(record: Record, index: Any) -> Record:

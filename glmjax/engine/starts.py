@@ -41,8 +41,15 @@ def constant_predictor(problem: Problem) -> NDArray:
     return to_predictor(problem, inner_mean(problem)[:, None])
 
 
-def mean_offset(rows: Rows) -> NDArray | float:
-    return 0.0 if rows.offset is None else weighted_mean(rows.offset, rows.weight)[:, None]
+def mean_offset(rows: Rows, is_log: bool = False) -> NDArray | float:
+    """The typical offset; if it `is_log` of a factor, the log of the factors' mean."""
+    if rows.offset is None:
+        return 0.0
+    if not is_log:
+        return weighted_mean(rows.offset, rows.weight)[:, None]
+    offset = np.where(rows.weight > 0, rows.offset, -np.inf)
+    top = offset.max(1, keepdims=True)
+    return top + np.log(weighted_mean(np.exp(offset - top), rows.weight))[:, None]
 
 
 def initial_shapes(problem: Problem) -> NDArray:

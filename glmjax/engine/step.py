@@ -154,7 +154,9 @@ def propose(
 
     step = trial - theta
     bends = times(jnp.stack([local.hessian, local.fisher, matrix], axis=2), step[:, None])
-    sums = jnp.stack([gradient * newton, gradient * step, scale * step**2], axis=1)
+    # Where the information has underflowed, the slope alone shows that there is more to gain.
+    unseen = jnp.where(free | pinned, 0.0, jnp.abs(gradient * theta))
+    sums = jnp.stack([gradient * newton - unseen, gradient * step, scale * step**2], axis=1)
     sums = jnp.concatenate([sums, bends * step[:, None]], axis=1).sum(0)
     return Proposal(
         trial=trial,

@@ -81,7 +81,9 @@ def unsettled(solver: Solver, members: NDArray, run: Run) -> NDArray:
     problem, free = solver.problem, ~run.pinned
     variance = variances(problem, run, free)
     inflated = inflation(variance, information(problem, run))
-    is_singular = (inflated > SINGULAR) | (variance * run.peak > SINGULAR**2)
+    is_singular = inflated > SINGULAR
+    if not solver.objective.is_linear:  # a derivative that has died says nothing more
+        is_singular |= variance * run.peak > SINGULAR**2
     further = solver.evaluate(members, run.polished)
     growth = variances(problem, further, free) / np.where(free, variance, 1.0)
     is_moving = is_level(run)[:, None] & (np.abs(np.log(growth)) > 0.2)

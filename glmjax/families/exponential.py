@@ -85,6 +85,11 @@ class Poisson(ExponentialFamily):
     def loss_scale(self, y: Array) -> Array | float:
         return y
 
+    def deviance(self, y: Array, mean: Mean, shape: Array) -> Array:
+        excess = mean.value / y - 1  # with large counts the two losses cancel
+        close = 2 * y * (excess - jnp.log1p(excess))
+        return jnp.where(jnp.abs(excess) < 0.1, close, super().deviance(y, mean, shape))
+
     def variance(self, mean: Mean, shape: Array) -> Array:
         return mean.value
 

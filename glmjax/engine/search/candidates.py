@@ -56,6 +56,8 @@ def make_axis(
         return Axis(np.array([lower, upper]), 5)
     if period:
         return Axis(np.array([0.0, period]), 5, is_periodic=True)
+    if role.radians and (wave := _wave_axis(role, np.unique(x), lower, upper)) is not None:
+        return wave
     is_location = role.shift == "log" or (role.shift == "sub" and role.x_power == 1)
     if role.shift == "log" and (x > 0).any():
         x = np.log(x[x > 0])
@@ -81,6 +83,25 @@ def make_axis(
     negative = -_sizes(smallest, largest, -upper, -lower, n_negative)[::-1]
     is_wide = (len(negative) and len(positive)) or (role.x_power and not is_centred)
     return Axis(np.concatenate([negative, positive]), 2 if is_wide else 1)
+
+
+def _wave_axis(role: Role, distinct: NDArray, lower: float, upper: float) -> Axis | None:
+    """A frequency or period, evenly up to the sampling limit; or a phase, once round."""
+    if role.shift and role.x_power < 1 and np.isinf([lower, upper]).all():
+        return Axis(
+            np.array([0, 2 * np.pi / role.radians]), 1 if role.x_power == 0 else 4, is_periodic=True
+        )
+    if role.shift or abs(role.x_power) != 1 or len(distinct) < 3:
+        return None
+    rates = np.linspace(1 / np.ptp(distinct), np.pi / np.median(np.diff(distinct)), 4096)
+    knots = np.sort((rates / role.radians) ** -role.x_power)
+    knots = knots[(knots >= lower) & (knots <= upper)]
+    cycles = len(distinct) * len(knots) // len(rates)
+    return (
+        Axis(knots, int(np.clip(2 ** (cycles.bit_length() - 2), 4, 128)))
+        if len(knots) > 2
+        else None
+    )
 
 
 def _places(x: NDArray) -> NDArray:
@@ -119,7 +140,13 @@ class Template(NamedTuple):
 def spread_points(resolutions: tuple[int, ...], periodic: tuple[bool, ...]) -> Template:
     """A grid in one or two dimensions, a Kronecker sequence in more."""
     d = len(resolutions)
-    count = GRAIN[d] ** d * np.prod(resolutions) if d < len(GRAIN) else 2048 if d == 3 else 4096
+    count = (
+        GRAIN[d] ** d * np.prod(resolutions)
+        if d < len(GRAIN)
+        else 2048
+        if d == 3 and max(resolutions) <= 8
+        else 4096
+    )
     sides = np.array(resolutions) * (count / np.prod(resolutions, dtype=float)) ** (1 / max(d, 1))
     if d <= 2:
         axes = [

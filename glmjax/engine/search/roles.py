@@ -30,6 +30,7 @@ class Role(NamedTuple):
     columns: tuple[int, ...]  # of x, that it first meets
     shift: str  # how it meets them: "sub", "add", "log" (taken from their log), or ""
     is_even: bool  # its sign makes no difference
+    radians: float  # the number that multiplies it on its way into a sine or cosine; else 0
 
 
 @lru_cache(maxsize=64)
@@ -39,7 +40,16 @@ def find_roles(function: Function, has_units_of_y: bool) -> tuple[Role, ...]:
     roles = []
     for i in range(len(function.shapes)):
         met, shift = _first_meeting(function.traced, i, columns)
-        roles.append(Role(powers[i, 0], powers[i, 1], met, shift, _is_even(function.traced, i)))
+        roles.append(
+            Role(
+                powers[i, 0],
+                powers[i, 1],
+                met,
+                shift,
+                _is_even(function.traced, i),
+                _radians(function, i),
+            )
+        )
     return tuple(roles)
 
 
@@ -167,3 +177,24 @@ def _is_even(traced: Traced, parameter: int) -> bool:
             return False
         signed.update(operation.outputs)
     return traced.result not in signed
+
+
+def _radians(function: Function, parameter: int) -> float:
+    traced = function.traced
+    factors = dict.fromkeys([*range(len(function.shapes)), *function.input_values], 1.0)
+    factors |= {value: abs(number) for value, number in _scalars(traced).items() if number}
+    reached = {parameter}
+    for name, inputs, outputs, _ in traced.operations:
+        own = [value for value in inputs if value in reached]
+        if own and name in ("sin", "cos"):
+            return factors.get(own[0], 1.0)
+        if name not in MOVES | LOOKUPS | {"add", "sub", "neg", "mul", "div"}:
+            continue
+        factor = factors.get((own or inputs)[0], 1.0)
+        if name in ("mul", "div"):
+            factor = factors.get(inputs[0], 1.0) * factors.get(inputs[1], 1.0) ** (
+                1 if name == "mul" else -1
+            )
+        factors |= dict.fromkeys(outputs, factor)
+        reached.update(outputs if own else ())
+    return 0.0

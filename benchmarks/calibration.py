@@ -182,8 +182,8 @@ def markdown(results, low, high):
     methods = list(dict.fromkeys(method for values in rows.values() for method in values))
 
     def cell(share):
-        percent = round(100 * share, 1)
-        return str(percent) if low <= percent <= high else f"**{percent}**"
+        text = str(round(100 * share, 1))
+        return text if low / 100 <= share <= high / 100 else f"**{text}**"
 
     lines = [["case", *methods], ["---"] * (1 + len(methods))]
     lines += [[k, *(cell(v[m]) if m in v else "" for m in methods)] for k, v in rows.items()]

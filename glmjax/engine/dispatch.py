@@ -39,27 +39,28 @@ def chunks(problem: Problem, schedule: Schedule = LOCAL) -> list[slice]:
 
 
 def _solve_chunk(batch: Problem, members: slice) -> Solution:
-    problem = batch.take(members)
+    problem = batch if batch.n_members == 1 else batch.take(members)
     if first_order.applies(problem):
         return first_order.solve_chunk(problem)
-    has_data = np.broadcast_to(problem.observations.used.any(1), problem.n_members)
-    part = problem if has_data.all() else problem.take(np.flatnonzero(has_data))
-    form = linear_form(problem if not has_data.any() else part)
-    solution = Solution.empty(problem.n_members, problem.parameters.size, Status.NO_DATA)
-    if form is not None and form.keeps_coefficients:
-        solution = solution._replace(working=solution.theta.copy())
-    if not has_data.any():
-        return solution
-    if form is not None:
-        found = form.convert(solve_linear(_pooled(form.problem, batch)))
-    elif isinstance(part.predictor, Curve):
-        found = solve_curve(_pooled(part, batch))
-    else:
-        found = solve_linear(_pooled(part, batch))
-    mark_silent(part, found)
+    has_data = problem.observations.used.any(1)
     if has_data.all():
-        return found
-    put(solution, has_data, found)
+        return _solve_observed(problem, batch)
+    solution = Solution.empty(problem.n_members, problem.parameters.size, Status.NO_DATA)
+    if (form := linear_form(problem)) is not None and form.keeps_coefficients:
+        solution = solution._replace(working=solution.theta.copy())
+    if has_data.any():
+        put(solution, has_data, _solve_observed(problem.take(np.flatnonzero(has_data)), batch))
+    return solution
+
+
+def _solve_observed(problem: Problem, batch: Problem) -> Solution:
+    if (form := linear_form(problem)) is not None:
+        solution = form.convert(solve_linear(_pooled(form.problem, batch)))
+    elif isinstance(problem.predictor, Curve):
+        solution = solve_curve(_pooled(problem, batch))
+    else:
+        solution = solve_linear(_pooled(problem, batch))
+    mark_silent(problem, solution)
     return solution
 
 

@@ -95,13 +95,11 @@ def _descend(solver: Solver, neutral: NDArray) -> Run:
     )
     start, steps = _approach(solver, filled(given, neutral))
     run = _finish(solver, start, steps)
-    was_given = np.broadcast_to(
-        ~(np.isnan(given) | problem.parameters.is_fixed).all(1), len(members)
-    )
+    if is_level(run).all():
+        return run
+    was_moved = ~(np.isnan(given) | problem.parameters.is_fixed).all(1) | (steps > 0)
     for is_last in (False, True):
-        lost = members[
-            run.exit == Exit.INVALID if is_last else ~is_level(run) & (was_given | (steps > 0))
-        ]
+        lost = members[run.exit == Exit.INVALID if is_last else ~is_level(run) & was_moved]
         if not len(lost) or (is_last and problem.family.is_categorical):
             continue
         starts = [_fitted_start(problem, m, neutral[m]) for m in lost] if is_last else neutral[lost]

@@ -6,7 +6,8 @@ lane that finishes records its result and takes the next task.
 
 import math
 from enum import IntEnum
-from functools import partial
+from functools import cache, partial
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -67,18 +68,21 @@ class Run(NamedTuple):
         return [()] * 5 + [(size,)] * 4 + [(size, size)] * 2
 
 
+@cache
+def _places(kind: Any, size: int) -> list[tuple[slice, tuple[int, ...]]]:
+    shapes = kind.shapes(size)
+    ends = pairwise(accumulate(map(math.prod, shapes), initial=0))
+    return [(slice(*pair), shape) for pair, shape in zip(ends, shapes, strict=True)]
+
+
 def unpack(kind: Any, table: Any, size: int) -> Any:
     """A `Task` or `Run` from a table with a row for each: one array is cheaper to move than ten."""
-    fields, first = [], 0
-    for shape in kind.shapes(size):
-        last = first + math.prod(shape)
-        fields.append(table[:, first:last].reshape((len(table), *shape)))
-        first = last
-    return kind(*fields)
+    count = len(table)
+    return kind._make([table[:, at].reshape(count, *shape) for at, shape in _places(kind, size)])
 
 
 def width(kind: Any, size: int) -> int:
-    return sum(math.prod(shape) for shape in kind.shapes(size))
+    return _places(kind, size)[-1][0].stop
 
 
 class Settings(NamedTuple):

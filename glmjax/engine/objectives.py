@@ -144,7 +144,9 @@ class Unrolled(Objective):
         def predictor(values: Sequence[Array]) -> Array:
             return self.function(values, inputs)
 
-        terms = self.noise.terms(rows, theta[:split], predictor(values), barrier)
+        # Stored, so that their logs and exponentials are vectorised, which the sum below is not.
+        eta = jax.lax.optimization_barrier(predictor(values))
+        terms = jax.lax.optimization_barrier(self.noise.terms(rows, theta[:split], eta, barrier))
         first = [partial(first_derivative, predictor, i=i) for i in range(len(values))]
         slopes = [1.0] * split + [jnp.where(rows.weight > 0, f(values)[0], 0.0) for f in first]
         channel = [min(j, split) for j in range(size)]

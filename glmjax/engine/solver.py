@@ -9,7 +9,7 @@ from .._types import NDArray
 from ..problem.arrays import pad, pick
 from ..problem.curve import Curve
 from ..problem.design import Design
-from ..problem.problem import Problem
+from ..problem.problem import Problem, Rows
 from .blocked import Blocked, Shared
 from .loop import Exit, Run, Settings, Task, minimise, unpack, width
 from .objectives import Data
@@ -72,19 +72,19 @@ class Solver:
         room = max(self.sizes.members, problem.n_members)
         n_rows = predictor.padded_rows if isinstance(predictor, Curve) else len(predictor.padded)
 
-        def padded(array: NDArray, is_own: bool = False) -> NDArray:
+        def padded(array: Any, is_own: bool = False) -> Any:
+            if array is None:
+                return None
             return pad(array, room if is_own or len(array) > 1 else 1, *array.shape[1:-1], n_rows)
 
-        rows = jax.tree.map(padded, problem.rows._replace(y=None))._replace(
-            y=padded(problem.rows.y, True)
-        )
+        rows = Rows(padded(problem.rows.y, True), *map(padded, problem.rows[1:]))
         inputs: Any
         shared = None
         if isinstance(predictor, Curve):
             inputs = predictor.padded_inputs(room)
         elif isinstance(self.objective, Blocked):
-            inputs = None if predictor.own is None else padded(predictor.own, True)
-            order = _parameter_order(predictor, problem.n_shapes)
+            inputs = padded(predictor.own, True)
+            order = None if inputs is None else _parameter_order(predictor, problem.n_shapes)
             shared = Shared(predictor.padded, order, None)
         else:
             inputs = padded(predictor.matrices().astype(float))

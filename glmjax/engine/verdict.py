@@ -37,7 +37,7 @@ def information(problem: Problem, run: Run) -> NDArray:
 
 def estimated(problem: Problem, members: NDArray, run: Run) -> NDArray:
     """The parameters that are neither fixed nor held at zero by a lasso."""
-    free = np.broadcast_to(~pick(problem.parameters.is_fixed, members), run.theta.shape)
+    free = ~pick(problem.parameters.is_fixed, members) & np.ones(run.theta.shape, bool)
     if problem.penalty is None:
         return free
     return free & ~((pick(problem.penalty.l1, members) > 0) & (run.theta == 0))

@@ -64,7 +64,7 @@ def members_first(array: NDArray, batch: tuple[int, ...], argument: str) -> NDAr
         raise ValueError(
             f"{argument}: gj.each needs last axes {batch}, as y has, but the shape is {array.shape}"
         )
-    return np.moveaxis(array.reshape(*array.shape[:kept], math.prod(batch)), -1, 0)
+    return array.reshape(*array.shape[:kept], math.prod(batch)).transpose(kept, *range(kept))
 
 
 def copy_rows_last(array: NDArray) -> NDArray:
@@ -91,12 +91,14 @@ def pad(array: NDArray, *sizes: int) -> NDArray:
     """`array` with its leading axes filled up to `sizes` by zeros, aligned as JAX needs to use
     the memory without copying it."""
     padded = aligned_zeros((*sizes, *array.shape[len(sizes) :]), array.dtype)
-    padded[tuple(slice(size) for size in array.shape)] = array
+    padded[tuple(map(slice, array.shape))] = array
     return padded
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> NDArray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size < 2**14:  # a copy of this costs less than aligning it
+        return np.zeros(shape, dtype)
     require_memory(size, "x", "use fewer rows or columns")
     memory = np.zeros(size + 64, np.uint8)
     start = -memory.__array_interface__["data"][0] % 64

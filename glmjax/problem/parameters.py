@@ -27,15 +27,21 @@ class Layout:
         names: list[str] = []
         groups = {}
         for name, form in entries.items():
+            if form == ():
+                groups[name] = np.array(len(names))
+                names.append(name)
+                continue
             shape = (len(form),) if isinstance(form, list) else form
             labels = form if isinstance(form, list) else map(_commas, np.ndindex(shape))
             first = len(names)
-            names += [f"{name}[{label}]" if shape else name for label in labels]
+            names += [f"{name}[{label}]" for label in labels]
             groups[name] = np.arange(first, len(names)).reshape(shape)
         return cls(tuple(names), groups)
 
     def after(self, leading: list[str]) -> "Layout":
         """This layout behind some scalars."""
+        if not leading:
+            return self
         if clash := set(leading) & set(self.groups):
             raise ValueError(f"family: it has its own parameter {clash.pop()!r}; rename yours")
         groups = {name: np.array(i) for i, name in enumerate(leading)}
@@ -208,9 +214,9 @@ def read_parameters(
 
     lower, upper = np.broadcast_arrays(arrays["lower"], arrays["upper"])
     period = arrays["period"][0]
-    # Bounds that leave the whole circle open would only stop a step at the wrap.
-    is_open = (period > 0) & (upper - lower >= period * (1 - 1e-6))
-    lower, upper = np.where(is_open, -np.inf, lower), np.where(is_open, np.inf, upper)
+    if period.any():  # bounds that span the circle would only stop a step at the wrap
+        is_open = (period > 0) & (upper - lower >= period * (1 - 1e-6))
+        lower, upper = np.where(is_open, -np.inf, lower), np.where(is_open, np.inf, upper)
     n_hidden = 0 if family.is_categorical else len(family.shapes)
     parameters = Parameters(layout, n_hidden, lower, upper, arrays["start"], period)
     turned = parameters.within_arcs(arrays["start"], lower, upper)

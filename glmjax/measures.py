@@ -9,11 +9,12 @@ import numpy as np
 from ._types import Array, NDArray
 from .engine import Solution, Status, first_order, solve
 from .engine.fields import field_eta
+from .engine.records import join, take
 from .engine.rowwise import over_rows
 from .engine.schedule import LOCAL, split
-from .engine.solver import join, take
 from .engine.terms import Noise
 from .links import LINKS, Link
+from .problem.arrays import weighted_sum
 from .problem.curve import Curve
 from .problem.design import Design
 from .problem.observations import Observations
@@ -132,7 +133,7 @@ def totals(problem: Problem, solution: Solution, eta: NDArray | None = None) -> 
 
     def total(terms: NDArray, weight: NDArray) -> NDArray:
         terms = terms if used.all() else np.where(used, terms, 0.0)
-        return np.where(nobs > 0, np.vecdot(terms, weight), np.nan)
+        return np.where(nobs > 0, weighted_sum(terms, weight), np.nan)
 
     deviance = total(values.deviance, weight)
     if problem.family.has_saturated_model:

@@ -11,7 +11,7 @@ import numpy as np
 from . import measures
 from ._types import NDArray
 from .engine import STATUS_NAMES, Schedule, Solution, Status
-from .engine.solver import take
+from .engine.records import take
 from .families.exponential import special
 from .inference import (
     bootstrap,

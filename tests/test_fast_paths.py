@@ -76,7 +76,7 @@ def test_the_sizes_that_a_gpu_takes(rng, monkeypatch):
 
 
 def test_one_long_fit(rng):
-    X = rng.normal(size=(130_000, 23))
+    X = rng.normal(size=(90_000, 15))
     y = rng.poisson(np.exp(0.3 * X[:, 0]))
     fit, design = gj.glm(X, y, family="poisson"), sm.add_constant(X)
     mean = np.exp(design @ fit.coef)

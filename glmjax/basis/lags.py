@@ -255,7 +255,7 @@ def complete(X: Any) -> NDArray:
     def of_block(block: Any) -> NDArray:
         is_own = isinstance(block, Each)
         is_known = ~np.isnan(numeric(block.value if is_own else block, "X"))
-        return is_known.all(1) if is_known.ndim > 1 else is_known
+        return np.all(is_known, axis=1) if is_known.ndim > 1 else is_known
 
     blocks = X.values() if isinstance(X, Mapping) else [X]
     masks = [of_block(block).T for block in blocks]

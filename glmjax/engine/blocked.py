@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import jax
@@ -40,7 +39,6 @@ class Blocked(Objective):
     block: int
     pairs_columns: bool  # their products then serve every lane, in one matrix product
     has_rough_passes: bool  # with a float32 Hessian, which is enough to steer by
-    streams: int  # separate loops over the rows, which XLA runs on separate cores
 
     @property
     def is_linear(self) -> bool:
@@ -59,9 +57,8 @@ class Blocked(Objective):
             def add_block(i: Array, total: Any) -> Any:
                 return jax.tree.map(jnp.add, total, sums_of(i * stride * self.block))
 
-            ends = [count * k // self.streams for k in range(self.streams + 1)]
-            parts = [jax.lax.fori_loop(a, b, add_block, zeros) for a, b in pairwise(ends)]
-            sums = jax.tree.map(lambda *terms: sum(terms) * (n_blocks / count), *parts)
+            sums = jax.lax.fori_loop(0, count, add_block, zeros)
+            sums = jax.tree.map(lambda total: total * (n_blocks / count), sums)
         totals, gradient, products = sums
         matrices = _assembled(products)
         if data.inputs is not None:

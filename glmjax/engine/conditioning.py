@@ -1,7 +1,7 @@
 """Collinear columns dropped and nearly collinear ones made orthogonal, by QR."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ def condition(problem: Problem) -> Conditioned:
     """
     design, parameters, split = problem.predictor, problem.parameters, problem.n_shapes
     assert isinstance(design, Design)
-    is_plain = (np.isinf(parameters.lower) & np.isinf(parameters.upper)).all(0)
+    is_plain = np.all(np.isinf(parameters.lower) & np.isinf(parameters.upper), axis=0)
     if problem.penalty is not None:
         is_plain &= ~(problem.penalty.l1.any(0) | problem.penalty.l2.any(0))
     plain = np.flatnonzero(is_plain[split:].reshape(design.n_predictors, -1).all(0))
@@ -63,7 +63,7 @@ def condition(problem: Problem) -> Conditioned:
 
 def _independent(columns: NDArray) -> tuple[NDArray, NDArray]:
     """The columns that do not depend on earlier ones, and their triangular factor."""
-    factor = np.linalg.qr(columns, mode="r")
+    factor: Any = np.linalg.qr(columns, mode="r")
     lengths, kept = np.linalg.norm(factor, axis=0), np.arange(columns.shape[1])
     while True:
         remainders = np.zeros(len(kept))

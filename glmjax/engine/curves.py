@@ -12,10 +12,11 @@ from ..problem.problem import Problem
 from .edge import mark_edge, settle_on_edge
 from .information import SINGULAR, diagonal, inflation, inverse_root
 from .loop import Exit, Run
+from .records import put, take
 from .search import search
 from .search.polish import is_better
 from .solution import Solution, Status
-from .solver import Solver, put, take
+from .solver import Solver
 from .starts import filled, initial_shapes
 from .verdict import (
     estimated,

@@ -8,9 +8,9 @@ from . import first_order
 from .curves import solve_curve
 from .forms import linear_form
 from .linear import solve_linear
+from .records import join, put
 from .schedule import LOCAL, Schedule
 from .solution import Solution, Status
-from .solver import join, put
 from .strategy import breadth, sizes
 from .verdict import mark_silent
 

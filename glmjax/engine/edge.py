@@ -7,8 +7,9 @@ from ..families import Ordinal
 from ..problem.problem import Problem
 from .information import SINGULAR, inflation, inverse_root
 from .loop import Exit, Run
+from .records import put, take
 from .solution import Solution, Status
-from .solver import Solver, put, take
+from .solver import Solver
 from .starts import inner_mean
 from .verdict import estimated, is_level
 

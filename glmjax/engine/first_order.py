@@ -17,9 +17,9 @@ from .information import inverse
 from .large_verdict import judge
 from .linear import solve_linear
 from .matrix_free import Lanes, Loss
+from .records import put, take
 from .schedule import LOCAL, leave_if_stopped, split
 from .solution import Solution, Status
-from .solver import put, take
 from .starts import constant_predictor, filled, initial_shapes, mean_offset
 from .verdict import estimated
 

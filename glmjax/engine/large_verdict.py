@@ -81,7 +81,7 @@ def _name_causes(
     is_singular = (length > 1e-10) & (null.cost * SINGULAR < length)
     mark(solution, is_singular, Status.UNIDENTIFIED, entries(null.direction))
     solution.dropped[:] = suspects & (at_rest == 0) & (theta == 0)
-    mark(solution, solution.dropped.any(1), Status.UNIDENTIFIED, solution.dropped)
+    mark(solution, np.any(solution.dropped, axis=1), Status.UNIDENTIFIED, solution.dropped)
 
     # A fit that runs away has gone far in a direction that it no longer sees, and can go on.
     away = weak(theta, (theta - neutral) * root, 1e-5)

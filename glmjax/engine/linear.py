@@ -13,8 +13,9 @@ from .conditioning import condition
 from .edge import can_cross_edge, mark_edge, settle_on_edge
 from .information import ILL_CONDITIONED, SINGULAR, inflation, inverse_root
 from .loop import Exit, Run
+from .records import put, take
 from .solution import Solution, Status
-from .solver import Solver, continued, put, take
+from .solver import Solver, continued
 from .starts import constant_predictor, filled, initial_shapes, mean_offset, to_predictor
 from .verdict import estimated, first_verdict, information, is_level, mark, unsettled
 
@@ -172,7 +173,9 @@ def _examine(
     at_rest = _information_at_rest(solver, members)
     loose = unsettled(solver, members, run)
     roots = _Roots(
-        inverse_root(information(problem, run), free), inverse_root(at_rest, free), loose.any(1)
+        inverse_root(information(problem, run), free),
+        inverse_root(at_rest, free),
+        np.zeros(len(members), bool),
     )
     variance, variance_at_rest = (roots.final**2).sum(-1), (roots.neutral**2).sum(-1)
     if attempt:  # conditioning rounds the columns, which can halt a runaway just short of infinity

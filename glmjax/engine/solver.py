@@ -1,6 +1,6 @@
 """A chunk of members on the device, with the strategy and the sizes that suit it."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,28 +13,9 @@ from ..problem.problem import Problem, Rows
 from .blocked import Blocked, Shared
 from .loop import Exit, Run, Settings, Task, minimise, unpack, width
 from .objectives import Data
+from .records import put
 from .schedule import launch
 from .strategy import Sizes, choose_objective, sizes
-
-Record = TypeVar("Record", bound=Any)
-
-
-def take(record: Record, index: Any) -> Record:
-    """Those entries of each array in a named tuple."""
-    return record._make(None if field is None else field[index] for field in record)
-
-
-def put(record: Record, index: Any, part: Record) -> None:
-    for field, values in zip(record, part, strict=True):
-        if field is not None:
-            field[index] = values
-
-
-def join(records: list[Record]) -> Record:
-    if len(records) == 1:
-        return records[0]
-    fields = zip(*records, strict=True)
-    return records[0]._make(None if f[0] is None else np.concatenate(f) for f in fields)
 
 
 def continued(first: Run, second: Run) -> Run:

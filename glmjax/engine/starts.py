@@ -4,11 +4,12 @@ import numpy as np
 
 from .._types import NDArray
 from ..families import Categorical, Ordinal
+from ..problem.arrays import weighted_sum
 from ..problem.problem import Problem, Rows
 
 
 def weighted_mean(values: NDArray, weight: NDArray) -> NDArray:
-    return np.vecdot(values, weight) / weight.sum(-1)
+    return weighted_sum(values, weight) / weight.sum(-1)
 
 
 def inner_mean(problem: Problem) -> NDArray:

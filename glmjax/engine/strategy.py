@@ -11,14 +11,13 @@ from ..problem.design import Design
 from ..problem.problem import Problem
 from .blocked import Blocked
 from .objectives import Dense, Firth, Objective, Unrolled
-from .schedule import N_THREADS
 from .terms import Noise
 
 _MOST_UNROLLED = 8  # parameters
 _MOST_CURVED = 40  # beyond this many parameters second derivatives cost more than they save
 _WORTH_ROUGH_PASSES = 8192  # rows
 _WORTH_WIDE_PASSES = 2**19  # rows x parameters²
-_WORTH_STREAMS = 2**26  # rows x parameters²
+_WORTH_ALL_CORES = 2**30  # rows x parameters²
 _CHUNK_BYTES = 2**28
 
 
@@ -85,9 +84,7 @@ def _blocked(noise: Noise, design: Design, size: int, lanes: int) -> Blocked:
     pairs_columns = lanes * design.n_predictors**2 >= max(4, width / 4) and width <= 100
     # Small blocks stay in the cache, and XLA then leaves their products on this thread.
     largest = breadth() * max(power_of_two(min(2**14 // lanes, 2**13 // size)), 128)
+    if lanes == 1 and n_rows * size**2 > _WORTH_ALL_CORES:  # a lone fit has cores to spare
+        largest = max(largest, 8192)
     block = n_rows if n_rows <= 2 * largest else min(largest, n_rows & -n_rows)
-    is_alone = lanes == 1 and breadth() == 1 and n_rows * size**2 > _WORTH_STREAMS
-    has_rough_passes = n_rows >= _WORTH_ROUGH_PASSES and size > 12
-    return Blocked(
-        noise, block, pairs_columns, has_rough_passes, min(N_THREADS, 4) if is_alone else 1
-    )
+    return Blocked(noise, block, pairs_columns, n_rows >= _WORTH_ROUGH_PASSES and size > 12)

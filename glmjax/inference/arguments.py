@@ -52,7 +52,7 @@ def read_seed(seed: Any) -> int:
 
 def read_labels(argument: str, labels: Any, problem: Problem) -> NDArray:
     """A label of any type for each row as 0, 1, ..., and -1 in rows that no member uses."""
-    values, used = np.asarray(labels), problem.observations.used.any(0)
+    values, used = np.asarray(labels), np.any(problem.observations.used, axis=0)
     if values.shape != used.shape:
         raise ValueError(
             f"{argument}: expected one label for each of the {len(used)} rows, "

@@ -15,7 +15,8 @@ from .._types import NDArray
 from ..engine import Solution, Status
 from ..engine.dispatch import chunks
 from ..engine.information import diagonal, inverse_root
-from ..engine.solver import Solver, take
+from ..engine.records import take
+from ..engine.solver import Solver
 from ..engine.terms import Noise
 from ..engine.verdict import estimated, information
 from ..families.shaped import NegativeBinomial

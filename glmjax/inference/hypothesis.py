@@ -8,7 +8,7 @@ import numpy as np
 from .. import measures
 from .._types import NDArray
 from ..engine import Solution, Status, solve
-from ..engine.solver import take
+from ..engine.records import take
 from ..families.exponential import special
 from ..problem.arrays import numeric
 from ..problem.problem import Problem

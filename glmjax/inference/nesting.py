@@ -10,7 +10,7 @@ from .._types import NDArray
 from ..engine import Solution, Status, solve
 from ..engine.forms import linear_form
 from ..engine.information import diagonal
-from ..engine.solver import take
+from ..engine.records import take
 from ..families import Ordinal
 from ..problem.design import Design
 from ..problem.problem import Problem
@@ -57,7 +57,7 @@ def examine_null(small: "Fit", large: "Fit", is_constant: bool) -> NDArray:
         return everyone
     form, predictor = linear_form(problem), problem.predictor
     is_linear = isinstance(predictor, Design) or (form is not None and not form.keeps_coefficients)
-    limited = np.isfinite([problem.parameters.lower, problem.parameters.upper]).any(0)
+    limited = np.isfinite(problem.parameters.lower) | np.isfinite(problem.parameters.upper)
     limited = limited[:, problem.n_shapes :]
     has_level = getattr(predictor, "has_intercept", False) or isinstance(problem.family, Ordinal)
     if is_constant and is_linear and has_level and not limited.any():

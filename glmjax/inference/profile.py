@@ -14,7 +14,7 @@ from .. import measures
 from .._types import NDArray
 from ..engine import Schedule, Solution, Status, solve
 from ..engine.information import diagonal
-from ..engine.solver import take
+from ..engine.records import take
 from ..problem.curve import Curve
 from ..problem.parameters import POSITIVE
 from ..problem.problem import Problem

@@ -8,7 +8,7 @@ import numpy as np
 from .. import measures
 from .._types import NDArray
 from ..engine import Solution
-from ..engine.solver import take
+from ..engine.records import take
 from ..problem.arrays import choose
 from ..problem.problem import Problem
 from .arguments import read_count, read_labels

@@ -83,7 +83,7 @@ def cross_validate(
     """
     require_fit("fit", fit)
     schedule, (problem, rows) = read_schedule(fit.schedule, scheduling, seed), expanded(fit.problem)
-    used = problem.observations.used.any(0)
+    used = np.any(problem.observations.used, axis=0)
     if np.ndim(folds):
         fold = read_labels("folds", folds, fit.problem)[rows]
         if fold.max() < 1:

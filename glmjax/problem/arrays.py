@@ -81,6 +81,11 @@ def pick(array: Any, members: Members) -> Any:
     return array if array is None or len(array) == 1 else array[members]
 
 
+def weighted_sum(values: NDArray, weight: NDArray) -> NDArray:
+    """Over rows. Not by BLAS, whose threads would go on spinning beside ours."""
+    return np.einsum("...n,...n->...", values, weight)
+
+
 def padded_size(size: int) -> int:
     """The next of a few sizes, so that similar problems share a compiled program."""
     grain = max(8, 2 ** (max(size - 1, 1).bit_length() - 3))
@@ -136,7 +141,7 @@ def blank_rows(
     with np.errstate(all="ignore"):
         if values.dtype.kind != "f" or np.isfinite(values.sum(dtype=float)):
             return None
-    blank = ~np.isfinite(values).all(axis=tuple(range(2, values.ndim)))
+    blank = np.any(~np.isfinite(values), axis=tuple(range(2, values.ndim)))
     if used is None and np.isinf(values).any():
         raise ValueError(f"{argument}: row {np.argwhere(np.isinf(values))[0, 1]} holds infinity")
     if used is not None and (wrong := blank & used).any():

@@ -131,7 +131,7 @@ class Formula:
         variables = tuple(name for name in values if name in per_row)
         terms = (INTERCEPT, *terms) if intercept or has_cut_points else terms
         encoding, matrix, names = Encoding(self.text, terms, variables, constants, {}, {}).learn(
-            per_row, used.any(0)
+            per_row, np.any(used, axis=0)
         )
         columns = [name for term in names.values() for name in term]
         design = read_design(Table(matrix, columns), intercept, batch, used, "data")

@@ -9,7 +9,7 @@ import numpy as np
 from .._types import NDArray
 from ..families import Distribution, Sample
 from ..links import Link
-from .arrays import Members, pick
+from .arrays import Members, pick, weighted_sum
 from .curve import Curve
 from .design import Design
 from .observations import Observations
@@ -97,7 +97,7 @@ class Problem:
     def mean_response(self) -> NDArray:
         """For each unit of exposure."""
         y, weight, _, exposure = self.rows
-        return np.vecdot(y, weight) / (weight if exposure is None else weight * exposure).sum(-1)
+        return weighted_sum(y, weight) / (weight if exposure is None else weight * exposure).sum(-1)
 
     @cached_property
     def is_silent(self) -> NDArray:
@@ -118,7 +118,9 @@ class Problem:
             return np.ones(self.n_members)
         y, weight = self.rows[:2]
         power = 2 - (self.family.exposure_power or 0)  # of the mean in the variance
-        variance = np.vecdot((y - self.mean_response[:, None]) ** 2, weight) / (weight > 0).sum(-1)
+        variance = weighted_sum((y - self.mean_response[:, None]) ** 2, weight) / (weight > 0).sum(
+            -1
+        )
         return np.nan_to_num(variance / np.abs(self.mean_response) ** power)
 
     @property

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import measures, models
 from ..engine import STATUS_NAMES
-from ..engine.solver import take
+from ..engine.records import take
 from ..families.custom import Custom
 from ..problem.curve import Curve
 from ..problem.design import Design

@@ -5,7 +5,8 @@ import numpy as np
 from ..._types import NDArray
 from ...problem.arrays import pick
 from ..loop import Run
-from ..solver import Solver, join, take
+from ..records import join, take
+from ..solver import Solver
 from ..starts import filled
 from .explore import climb_change_points, explore
 from .grid import are_neighbours, grid_starts

@@ -5,7 +5,8 @@ import numpy as np
 from ..._types import NDArray
 from ...problem.arrays import pick
 from ..loop import Exit, Run
-from ..solver import Solver, join
+from ..records import join
+from ..solver import Solver
 from ..verdict import is_crawling
 from .candidates import Axis, midpoints
 from .polish import Starts, improve
@@ -25,7 +26,9 @@ def explore(solver: Solver, survey: Survey, members: NDArray, best: Run) -> None
         (np.isfinite(survey.upper - survey.lower) | (survey.period > 0))[:, entries].all().item()
     )
     is_wide = len(entries) > (3 if is_confined else 2)
-    is_lost = (best.exit > Exit.FLAT) & ~is_crawling(solver.problem, members, best) & (not is_confined)
+    is_lost = (
+        (best.exit > Exit.FLAT) & ~is_crawling(solver.problem, members, best) & (not is_confined)
+    )
     patience = np.where(is_wide | (best.exit == Exit.INVALID), _PATIENCE, is_lost)
     patience[solver.problem.is_silent[members]] = 0
     for number in range(_ROUNDS):

@@ -7,7 +7,7 @@ import numpy as np
 from ..._types import NDArray
 from ...problem.arrays import pad, pick
 from ..edge import can_cross_edge
-from ..solver import join, take
+from ..records import join, take
 from ..starts import filled
 from ..strategy import breadth, power_of_two
 from .candidates import GRAIN, spread_points
@@ -75,14 +75,14 @@ def _lay_grid(survey: Survey, member: NDArray, rows: ScoredRows) -> _Grid:
             survey.curve.function, tuple(survey.linear.tolist()), thetas, rows.inputs, rows.scored
         )
     )
-    return _Grid(thetas, neighbours, basis, bool(basis[:, 0].any()))
+    return _Grid(thetas, neighbours, basis, bool(basis[0].any()))
 
 
 def _promising(
     survey: Survey, members: NDArray, grid: _Grid, weight: NDArray, response: NDArray
 ) -> _Picks:
     """The local minima among the candidates that could win."""
-    n_candidates, n_columns, n_rows = grid.basis.shape
+    n_columns, n_candidates, n_rows = grid.basis.shape
     block = power_of_two(min(2**19 // (n_candidates * max(n_columns - 1, 2) ** 2), 128))
     block = breadth() * block if survey.curve.is_shared else 1
     margin = np.array(
@@ -100,15 +100,15 @@ def _promising(
         limits = [None if bound is None else cut(bound).T for bound in bounds]
         scores = score_grid(
             grid.has_constant,
-            grid.basis,
+            list(grid.basis),
             grid.neighbours,
             cut(weight),
             pad(response[part], block),
             limits,
             margin,
         )
-        found.append((scores, part))
-    return join([_gathered(*block_scores) for block_scores in found])
+        found.append(_gathered(scores, part))
+    return join(found)
 
 
 def _gathered(scores: Scores, part: slice) -> _Picks:
@@ -133,7 +133,7 @@ def _best_few(picks: _Picks, count: int) -> _Picks:
 def _flattened(basis: NDArray, candidate: NDArray, level: NDArray) -> NDArray:
     """The linear parameters that bring each candidate's curve closest to a constant `level`."""
     distinct, place = np.unique(candidate, return_inverse=True)
-    constant, columns = basis[distinct, 0], basis[distinct, 1:]
+    constant, columns = basis[0, distinct], basis[1:, distinct].swapaxes(0, 1)
     gram = columns @ columns.swapaxes(1, 2) * (1 + 1e-9 * np.eye(columns.shape[1]))
     targets = columns @ np.stack([np.ones_like(constant), constant], axis=-1)
     solved = np.linalg.solve(gram + 1e-300 * np.eye(columns.shape[1]), targets)[place]

@@ -6,7 +6,8 @@ import numpy as np
 
 from ..._types import NDArray
 from ..loop import Exit, Run
-from ..solver import Solver, continued, put, take
+from ..records import put, take
+from ..solver import Solver, continued
 from ..verdict import is_crawling
 
 _TRIAL_STEPS = 40  # after these, only starts that could still win go on

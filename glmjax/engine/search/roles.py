@@ -155,9 +155,8 @@ def _first_meeting(
         if others := [value for value in inputs if value in columns and value not in reached]:
             is_direct = bool(unchanged.intersection(inputs))
             if name == "add" or name == "sub" or name in COMPARISONS:
-                is_log = others[0] in logs
-                shift = "add" if name == "add" else "log" if is_log and is_direct else "sub"
-                return columns[others[0]], shift if is_direct or is_log else ""
+                shift = "add" if name == "add" else "log" if others[0] in logs else "sub"
+                return columns[others[0]], shift if is_direct else ""
             return columns[others[0]], ""
         reached.update(outputs)
         if name in MOVES | LOOKUPS and unchanged.intersection(inputs):

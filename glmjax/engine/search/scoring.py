@@ -32,7 +32,7 @@ class Scores(NamedTuple):
 def basis_of(
     function: Function, linear: tuple[int, ...], thetas: Array, inputs: Any, rows: Array
 ) -> Array:
-    """(candidates, 1 + linear, rows): each curve with its linear entries at 0, and their slopes."""
+    """(1 + linear, candidates, rows): each curve with its linear entries at 0, and their slopes."""
 
     firsts = np.cumsum([0, *function.sizes[:-1]])
     named = [i for i, first in enumerate(firsts) if first in linear]
@@ -52,7 +52,7 @@ def basis_of(
 
     basis = jax.lax.map(one, thetas, batch_size=max(1, 2**21 // len(inputs[0])))
     # A row that no candidate can evaluate is one that the members leave out.
-    return jnp.where(jnp.isfinite(basis.sum(1)).any(0), basis, 0.0)
+    return jnp.where(jnp.isfinite(basis.sum(1)).any(0), basis, 0.0).swapaxes(0, 1)
 
 
 def _bounded_solve(gram: Any, rhs: list[Array], lower: Array, upper: Array) -> list[Array]:
@@ -85,27 +85,26 @@ def _bounded_solve(gram: Any, rhs: list[Array], lower: Array, upper: Array) -> l
 
 
 def _least_squares(
-    has_constant: bool, basis: Array, weight: Array, response: Array, bounds: Any
+    has_constant: bool, basis: Any, weight: Array, response: Array, bounds: Any
 ) -> tuple[Array, list[Array]]:
     """Half the weighted sum of squares, and the linear parameters, as (candidates, members).
 
     `weight` is (members or 1, rows), `response` (members, rows), and `bounds` (linear, members).
     """
-    size, weighted = basis.shape[1] - 1, weight * response
+    size, weighted = len(basis) - 1, weight * response
 
     def products(a: int, b: int) -> Array:
-        return (basis[:, a] * basis[:, b]) @ weight.T
+        return (basis[a] * basis[b]) @ weight.T
 
     half = {(j, k): products(j + 1, k + 1) for j in range(size) for k in range(j + 1)}
     gram = [[half[max(j, k), min(j, k)] for k in range(size)] for j in range(size)]
     rhs = [
-        basis[:, j] @ weighted.T - (products(j, 0) if has_constant else 0)
-        for j in range(1, size + 1)
+        basis[j] @ weighted.T - (products(j, 0) if has_constant else 0) for j in range(1, size + 1)
     ]
     beta = _bounded_solve(gram, rhs, *bounds)
     score = (weighted * response).sum(-1) / 2
     if has_constant or not size:
-        score += products(0, 0) / 2 - basis[:, 0] @ weighted.T
+        score += products(0, 0) / 2 - basis[0] @ weighted.T
     for j in range(size):
         score += beta[j] * (sum(gram[j][k] * beta[k] for k in range(size)) / 2 - rhs[j])
     return jnp.where(jnp.isfinite(score), jnp.abs(score), _WORST), beta
@@ -137,7 +136,7 @@ def best_of_families(
 @partial(jax.jit, static_argnums=0)
 def score_grid(
     has_constant: bool,
-    basis: Array,
+    basis: list[NDArray],
     neighbours: NDArray,
     weight: Array,
     response: Array,
@@ -147,7 +146,7 @@ def score_grid(
     """A candidate is worth polishing if it beats its neighbours, and if their rise suggests that
     polishing could take it below `margin[0] * best + margin[1]`."""
     score, beta = _least_squares(has_constant, basis, weight, response, bounds)
-    tilt = 1 + 1e-12 * np.linspace(0, 1, len(basis))[:, None]  # so that a plateau has one minimum
+    tilt = 1 + 1e-12 * np.linspace(0, 1, len(score))[:, None]  # so that a plateau has one minimum
     score = jax.lax.optimization_barrier(score * tilt)
     around = [score.at[column].get(mode="promise_in_bounds") for column in neighbours.T]
     promise = 2 * score - sum(jnp.where(a < _WORST, a, score) for a in around) / len(around)

@@ -8,7 +8,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import glmjax as gj
-from glmjax.engine import solver, strategy
+from glmjax.engine import search, solver, strategy
 from glmjax.engine.objectives import Dense
 from glmjax.engine.terms import Noise
 from glmjax.problem.problem import Problem
@@ -131,3 +131,11 @@ def test_similar_problems_compile_nothing(rng, caplog):
         jax.jit(lambda x: x + 1)(1)
     assert "Compiling" in caplog.text
     assert not jax.config.jax_enable_x64
+
+
+def test_a_long_recording_is_searched_on_merged_rows(rng, monkeypatch):
+    angles = rng.uniform(0, 2 * np.pi, 9000)
+    Y = tuned_counts(rng, angles, 3)
+    fast = gj.fit(gj.models.von_mises, angles, Y, family="poisson")
+    monkeypatch.setattr(search, "_COARSE_ROWS", 9000)
+    assert_same(fast, gj.fit(gj.models.von_mises, angles, Y, family="poisson"))

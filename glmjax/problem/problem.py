@@ -15,6 +15,7 @@ from .design import Design
 from .observations import Observations
 from .parameters import Parameters
 from .penalty import Penalty
+from .pooling import Groups
 
 _WORTH_POOLING = 20_000  # observations in a linear batch
 
@@ -128,19 +129,26 @@ class Problem:
         return isinstance(self.predictor, Curve) or self.n_members * self.n_rows >= _WORTH_POOLING
 
     @property
-    def can_pool(self) -> bool:
+    def averages_rows(self) -> bool:
+        """Whether the weighted mean of rows with equal inputs says all that they do."""
         has_exposure = self.observations.exposure is not None
         return (
             self.family.pools_rows
             and self.observations.offset is None
             and not (has_exposure and self.family.exposure_power is None)
-            and self.predictor.pooled is not None
         )
+
+    @property
+    def can_pool(self) -> bool:
+        return self.averages_rows and self.predictor.pooled is not None
 
     def pooled(self) -> "Problem":
         """A problem with the same estimates and information, and equal rows as their mean."""
         assert self.predictor.pooled is not None
-        groups, predictor = self.predictor.pooled
+        return self.merged(*self.predictor.pooled)
+
+    def merged(self, groups: Groups, predictor: Design | Curve) -> "Problem":
+        """With each group of rows as its mean, at the matching row of `predictor`."""
         weight = groups.total(self.rows.weight)
         y = groups.total(self.rows.y * self.rows.weight) / np.where(weight > 0, weight, 1.0)
         penalty = self.penalty

@@ -4,19 +4,51 @@ import numpy as np
 
 from ..._types import NDArray
 from ...problem.arrays import pick
-from ..loop import Run
+from ...problem.curve import Curve
+from ...problem.pooling import nearby_rows
+from ...problem.problem import Problem
+from ..loop import Exit, Run
 from ..records import join, take
 from ..solver import Solver
 from ..starts import filled
+from ..verdict import first_verdict
 from .explore import climb_change_points, explore
 from .grid import are_neighbours, grid_starts
-from .polish import Starts, polish
+from .polish import Starts, improve, polish
 from .survey import Survey
+
+_COARSE_ROWS = 2048
 
 
 def search(solver: Solver, members: NDArray, given: NDArray, hints: list[NDArray]) -> Run:
     """The best run of each member. `hints` are tried first; NaN in them is filled in."""
     survey = Survey(solver.problem, given)
+    if (coarse := _coarsened(solver.problem)) is None:
+        return _search_rows(solver, survey, members, hints)
+    rough = search(Solver(coarse), members, given, hints)
+    best = polish(solver, Starts(members, rough.theta, rough.theta))
+    climb_change_points(solver, survey, members, best)
+    # What looks like no proper optimum may be an effect of the merging.
+    is_doubtful = first_verdict(solver.problem, members, best)[1] | (best.exit == Exit.INVALID)
+    if len(again := np.flatnonzero(is_doubtful & ~solver.problem.is_silent[members])):
+        improve(solver, members, best, grid_starts(survey, members[again]))
+    return best
+
+
+def _coarsened(problem: Problem) -> Problem | None:
+    """A long recording with neighbouring rows merged, on which a search costs far less."""
+    curve = problem.predictor
+    assert isinstance(curve, Curve)
+    is_long = problem.n_rows > 4 * _COARSE_ROWS
+    if not (is_long and problem.averages_rows and curve.is_shared and curve.function.is_rowwise):
+        return None
+    if (merging := curve.cache.get("coarse")) is None:
+        cells = nearby_rows(curve.table, _COARSE_ROWS)
+        merging = curve.cache["coarse"] = (cells, curve.take_rows(cells.representatives))
+    return problem.merged(*merging)
+
+
+def _search_rows(solver: Solver, survey: Survey, members: NDArray, hints: list[NDArray]) -> Run:
     starts = grid_starts(survey, members)
     likeliest = starts.theta[np.unique(starts.member, return_index=True)[1]]
     hinted = []

@@ -84,7 +84,7 @@ def _promising(
     """The local minima among the candidates that could win."""
     n_columns, n_candidates, n_rows = grid.basis.shape
     block = power_of_two(min(2**19 // (n_candidates * max(n_columns - 1, 2) ** 2), 128))
-    block = breadth() * block if survey.curve.is_shared else 1
+    block = breadth() * block if survey.curve.is_shared or len(members) > 4 else 1
     margin = np.array(
         [1.1, 3.0]
         if survey.problem.has_unit_dispersion

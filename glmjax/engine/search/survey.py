@@ -46,8 +46,7 @@ class Survey:
         ]
         if any(self.roles[k].y_power for k in self.searched):
             parts.append(self._y_size[members, None])
-        if not self.curve.is_shared:
-            parts.append(members[:, None])
+        parts += [x[members].reshape(len(members), -1) for x in self.curve.inputs if len(x) > 1]
         length = max(len(part) for part in parts)
         keys = np.hstack([np.broadcast_to(part, (length, part.shape[1])) for part in parts])
         same: dict[bytes, list[int]] = {}

@@ -69,6 +69,13 @@ def judge_glm(X, y, family, reference, status, coef, stderr, deviance):
     columns = left[:, values > 1e-12]
     expected = "converged" if len(columns.T) > WIDTH else "unidentified"
     expected = "diverged" if is_separated(columns, y, family) else expected
+    eta = design @ np.nan_to_num(coef)
+    mean = reference.link.inverse(eta)
+    to_edge = {"poisson": mean, "binomial": np.minimum(mean, 1 - mean)}.get(
+        family, np.ones(1)
+    ).min()
+    if status == "diverged" != expected and to_edge < 1e-7:
+        return "diverged; separated only to rounding"
     if status != expected:
         return f"FAULT: {status}, not {expected}"
     if status != "converged":
@@ -86,8 +93,8 @@ def judge_glm(X, y, family, reference, status, coef, stderr, deviance):
         abs(change @ theirs.params - coef) < 1e-4 * errors
     ):
         return "converged"
-    if family == "binomial" and np.minimum(theirs.mu, 1 - theirs.mu).min() < 1e-14:
-        return "converged; statsmodels clips a probability"
+    if to_edge < 1e-14:
+        return "converged; statsmodels clips a mean"
     return "FAULT: converged, but statsmodels differs"
 
 

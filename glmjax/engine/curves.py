@@ -149,12 +149,12 @@ def _settle_on_kinks(solver: Solver, members: NDArray, run: Run) -> None:
 
 
 def _examine(solver: Solver, members: NDArray, run: Run, solution: Solution) -> None:
+    loose = unsettled(solver, members, run)
     problem, matrices = solver.problem, information(solver.problem, run)
     root = inverse_root(matrices, estimated(problem, members, run))
     solution.cov[:] = root @ root.swapaxes(1, 2)
     solution.undetermined[:] = inflation(diagonal(solution.cov), matrices) > SINGULAR
 
-    loose = unsettled(solver, members, run)
     # A run that crawls along an endless valley never comes to rest, but gains ever less.
     is_creeping = is_crawling(problem, members, run) | (run.exit == Exit.STALLED)
     spread = variances(problem, run, ~run.pinned) * np.maximum(run.peak, diagonal(matrices))

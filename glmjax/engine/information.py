@@ -35,7 +35,7 @@ def inverse_root(matrices: NDArray, free: NDArray) -> NDArray:
     """R with R Rᵀ = `inverse`. Slower, but sound where a matrix is singular or indefinite."""
     unit, scale = _standardised(matrices, free)
     values, vectors = np.linalg.eigh(unit)
-    return scale[:, :, None] * vectors / np.sqrt(np.maximum(values, RIDGE))[:, None, :]
+    return scale[:, :, None] * vectors / np.sqrt(np.maximum(values - RIDGE, RIDGE))[:, None, :]
 
 
 def inflation(variance: NDArray, matrices: NDArray) -> NDArray:

@@ -7,6 +7,7 @@ from ..problem.arrays import pick
 from ..problem.problem import Problem
 from .information import ILL_CONDITIONED, SINGULAR, diagonal, inflation, inverse, inverse_root
 from .loop import Exit, Run
+from .records import put, take
 from .solution import Solution, Status
 from .solver import Solver
 
@@ -76,7 +77,7 @@ def unsettled(solver: Solver, members: NDArray, run: Run) -> NDArray:
     """The free parameters that the data do not hold in place.
 
     At a true optimum one more Newton step changes nothing. On the way to infinity each step
-    gains next to nothing too, but multiplies a variance.
+    gains next to nothing too, but multiplies a variance. Runs at a true optimum keep that step.
     """
     problem, free = solver.problem, ~run.pinned
     variance = variances(problem, run, free)
@@ -89,7 +90,10 @@ def unsettled(solver: Solver, members: NDArray, run: Run) -> NDArray:
     is_moving = is_level(run)[:, None] & (np.abs(np.log(growth)) > 0.2)
     # From a singular matrix the step is arbitrary, and says nothing of the other parameters.
     is_moving = np.where(is_singular.any(1, keepdims=True), variance * run.peak > 1e9, is_moving)
-    return free & (is_singular | is_moving)
+    loose = free & (is_singular | is_moving)
+    is_nearer = (run.exit == Exit.MINIMUM) & (further.exit == Exit.MINIMUM) & ~loose.any(1)
+    put(run, is_nearer, take(further._replace(steps=run.steps, peak=run.peak), is_nearer))
+    return loose
 
 
 def mark(solution: Solution, which: NDArray, status: Status, parameters: NDArray) -> None:

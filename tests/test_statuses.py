@@ -123,3 +123,20 @@ def test_an_empty_ordinal_class_is_a_boundary(rng, X):
     fit = gj.glm(X, 2 * y, family="ordinal")
     assert fit.status == "boundary"
     assert_allclose(fit.coef[1:], gj.glm(X, y, family="binomial").coef, atol=1e-6)
+
+
+def test_a_narrow_field_on_raw_powers_of_position_is_no_divergence(rng):
+    x = np.linspace(1000, 1200, 200)
+    y = rng.poisson(30 * np.exp(-((x - 1050) ** 2) / 50))
+    raw, centred = (
+        gj.glm(np.column_stack([u, u**2, u > u[50]]), y, family="poisson") for u in (x, x - 1050)
+    )
+    assert raw.status == centred.status == "converged"
+    assert_allclose(raw.stderr[2:], centred.stderr[2:], rtol=1e-5)
+
+
+def test_the_last_step_does_not_leave_a_ridge_that_ends_on_a_bound():
+    y = np.array([0, 0, 0, 0, 0, 15, 1, 0])
+    assert (
+        gj.fit(gj.models.von_mises, np.arange(8) * np.pi / 4, y, family="poisson").deviance < 1e-8
+    )

@@ -17,6 +17,7 @@ class Conditioned(NamedTuple):
     problem: Problem
     transform: NDArray  # from its parameters to the original ones
     dropped: NDArray
+    rounding: float  # the relative error of its columns
 
 
 def condition(problem: Problem) -> Conditioned:
@@ -58,7 +59,8 @@ def condition(problem: Problem) -> Conditioned:
         parameters=parameters.holding(dropped, np.zeros(())),
         hint=None,
     )
-    return Conditioned(conditioned, transform, dropped)
+    magnified = np.linalg.norm(factor, axis=0)[:, None] * change[np.ix_(kept, kept)]
+    return Conditioned(conditioned, transform, dropped, 1e-16 * np.abs(magnified).max(initial=1))
 
 
 def _independent(columns: NDArray) -> tuple[NDArray, NDArray]:

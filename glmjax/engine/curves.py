@@ -157,8 +157,10 @@ def _examine(solver: Solver, members: NDArray, run: Run, solution: Solution) -> 
 
     # A run that crawls along an endless valley never comes to rest, but gains ever less.
     is_creeping = is_crawling(problem, members, run) | (run.exit == Exit.STALLED)
-    spread = variances(problem, run, ~run.pinned) * np.maximum(run.peak, diagonal(matrices))
-    loose = np.where(is_level(run)[:, None], loose, is_creeping[:, None] & (loose | (spread > 1e5)))
+    stretch = variances(problem, run, ~run.pinned) * np.maximum(run.peak, diagonal(matrices))
+    loose = np.where(
+        is_level(run)[:, None], loose, is_creeping[:, None] & (loose | (stretch > 1e5))
+    )
 
     is_regular = (run.exit == Exit.MINIMUM) & ~loose.any(1)
     solution.theta[is_regular] = run.polished[is_regular]

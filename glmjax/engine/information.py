@@ -41,3 +41,8 @@ def inverse_root(matrices: NDArray, free: NDArray) -> NDArray:
 def inflation(variance: NDArray, matrices: NDArray) -> NDArray:
     """Each variance over what it would be if the other parameters were known."""
     return np.where(variance >= 1e279, np.inf, variance * np.abs(diagonal(matrices)))
+
+
+def spread(root: NDArray, matrices: NDArray) -> NDArray:
+    """A covariance's total variance, in the units in which `matrices` give each direction 1."""
+    return (root * (matrices @ root)).sum((1, 2))

@@ -11,7 +11,7 @@ from ..problem.problem import Problem
 from .blocked import Blocked
 from .conditioning import condition
 from .edge import can_cross_edge, mark_edge, settle_on_edge
-from .information import ILL_CONDITIONED, SINGULAR, inflation, inverse_root
+from .information import ILL_CONDITIONED, SINGULAR, inflation, inverse_root, spread
 from .loop import Exit, Run
 from .records import put, take
 from .solution import Solution, Status
@@ -27,6 +27,7 @@ class _Roots(NamedTuple):
 
     final: NDArray
     neutral: NDArray  # under a constant mean
+    growth: NDArray  # of the total variance, from the one to the other
     is_diverged: NDArray
 
 
@@ -172,18 +173,12 @@ def _examine(
     free = estimated(problem, members, run)
     at_rest = _information_at_rest(solver, members)
     loose = unsettled(solver, members, run)
-    roots = _Roots(
-        inverse_root(information(problem, run), free),
-        inverse_root(at_rest, free),
-        np.zeros(len(members), bool),
-    )
-    variance, variance_at_rest = (roots.final**2).sum(-1), (roots.neutral**2).sum(-1)
-    if attempt:  # conditioning rounds the columns, which can halt a runaway just short of infinity
-        loose |= variance > ILL_CONDITIONED * variance_at_rest
-    roots.is_diverged[:] = (loose & (variance > _RUNAWAY * variance_at_rest)).any(1)
+    final, neutral = inverse_root(information(problem, run), free), inverse_root(at_rest, free)
+    growth = spread(final, at_rest)
+    roots = _Roots(final, neutral, growth, loose.any(1) & (growth > _RUNAWAY))
     is_regular = is_level(run) & ~loose.any(1)
     solution.theta[is_regular] = run.polished[is_regular]
-    inflated = inflation(variance_at_rest, at_rest)
+    inflated = inflation((neutral**2).sum(-1), at_rest)
     solution.undetermined[:] = inflated > SINGULAR
     solution.status[is_level(run) & (loose & solution.undetermined).any(1)] = Status.UNIDENTIFIED
 
@@ -201,13 +196,16 @@ def _examine(
 
 
 def _solve_conditioned(problem: Problem, attempt: int) -> tuple[Solution, _Roots]:
-    conditioned, transform, dropped = condition(problem)
+    conditioned, transform, dropped, rounding = condition(problem)
     solution, roots = _solve(conditioned, attempt)
     assert roots is not None
     solution = solution._replace(
         theta=solution.theta @ transform.T, dropped=solution.dropped | dropped
     )
-    return solution, _Roots(transform @ roots.final, transform @ roots.neutral, roots.is_diverged)
+    # The columns' rounding can halt a runaway just short of infinity.
+    is_halted = problem.family.reaches_edge & (roots.growth > max(1e6, 1e-3 / rounding))
+    final, neutral = transform @ roots.final, transform @ roots.neutral
+    return solution, _Roots(final, neutral, roots.growth, roots.is_diverged | is_halted)
 
 
 def _name_causes(solution: Solution, roots: _Roots) -> None:

@@ -152,7 +152,9 @@ def propose(
             both[:, 1] if prefers_hessian is None else solve(matrix + ridge, -gradient, free)
         )
 
-    step = trial - theta
+    step, polished = trial - theta, theta + newton
+    if limits is not None:  # merely clipping a step along a ridge would leave the ridge
+        polished = jnp.where(((polished < lower) | (polished > upper)).any(0), trial, polished)
     bends = times(jnp.stack([local.hessian, local.fisher, matrix], axis=2), step[:, None])
     # Where the information has underflowed, the slope alone shows that there is more to gain.
     unseen = jnp.where(free | pinned, 0.0, jnp.abs(gradient * theta))
@@ -160,7 +162,7 @@ def propose(
     sums = jnp.concatenate([sums, bends * step[:, None]], axis=1).sum(0)
     return Proposal(
         trial=trial,
-        polished=theta + newton if limits is None else jnp.clip(theta + newton, lower, upper),
+        polished=polished,
         decrement=-sums[0],
         is_definite=is_definite,
         pinned=pinned,

@@ -5,7 +5,15 @@ import numpy as np
 from .._types import NDArray
 from ..problem.arrays import pick
 from ..problem.problem import Problem
-from .information import ILL_CONDITIONED, SINGULAR, diagonal, inflation, inverse, inverse_root
+from .information import (
+    ILL_CONDITIONED,
+    SINGULAR,
+    diagonal,
+    inflation,
+    inverse,
+    inverse_root,
+    spread,
+)
 from .loop import Exit, Run
 from .records import put, take
 from .solution import Solution, Status
@@ -86,8 +94,12 @@ def unsettled(solver: Solver, members: NDArray, run: Run) -> NDArray:
     if not solver.objective.is_linear:  # a derivative that has died says nothing more
         is_singular |= variance * run.peak > SINGULAR**2
     further = solver.evaluate(members, run.polished)
-    growth = variances(problem, further, free) / np.where(free, variance, 1.0)
-    is_moving = is_level(run)[:, None] & (np.abs(np.log(growth)) > 0.2)
+    root = inverse_root(information(problem, further), free)
+    growth = np.abs(np.log((root**2).sum(-1) / np.where(free, variance, 1.0)))
+    # Correlated parameters can hide what runs away, so look at all directions together too.
+    has_grown = spread(root, information(problem, run)) > free.sum(1) + 0.5
+    least = np.where(has_grown, np.minimum(np.where(free, growth, 0).max(1), 0.2), 0.2)
+    is_moving = is_level(run)[:, None] & (growth >= least[:, None])
     # From a singular matrix the step is arbitrary, and says nothing of the other parameters.
     is_moving = np.where(is_singular.any(1, keepdims=True), variance * run.peak > 1e9, is_moving)
     loose = free & (is_singular | is_moving)

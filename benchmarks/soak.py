@@ -84,11 +84,11 @@ def judge_glm(X, y, family, reference, status, coef, stderr, deviance):
     start = values * (right @ (coef * lengths))
     try:
         theirs = sm.GLM(y, columns, reference).fit(start, maxiter=3, tol=0)
+        errors = np.linalg.norm(change @ np.linalg.cholesky(theirs.cov_params()), axis=1)
     except ValueError:
         return "converged; statsmodels failed"
     if theirs.deviance < deviance * (1 - 1e-6) - 1e-7 * theirs.scale:
         return "FAULT: converged, but statsmodels goes lower"
-    errors = np.linalg.norm(change @ np.linalg.cholesky(theirs.cov_params()), axis=1)
     if np.allclose(stderr, errors, rtol=1e-3) and np.all(
         abs(change @ theirs.params - coef) < 1e-4 * errors
     ):

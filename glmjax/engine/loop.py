@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._types import Array
+from ..compiling import compiled
 from .objectives import Data, Local, Objective
 from .step import RIDGE, Limits, diagonal, propose, times
 
@@ -244,7 +245,7 @@ def _advance(
     )
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(1)
 def minimise(settings: Settings, data: Data, tasks: Array, n_tasks: Array) -> Array:
     """A row of `Run` for each of the first `n_tasks` rows of `Task`."""
     size = settings.size

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._types import Array, NDArray
+from ..compiling import compiled
 from ..derivatives import jacobian
 from ..problem.curve import Curve
 from ..problem.function import Function
@@ -181,7 +182,7 @@ class Lanes:
         return jax.tree.map(np.array, results)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@compiled(4)
 def _each(
     work: Any,
     noise: Noise,

@@ -1,13 +1,13 @@
 """A function of single rows, run over any number of them by one of two compiled programs."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
 
 from .._types import Array, NDArray
+from ..compiling import compiled
 from ..problem.arrays import pad
 from ..problem.problem import Rows
 from .terms import Noise
@@ -49,6 +49,6 @@ def over_rows(
         return jax.tree.map(gathered, *[block(first) for first in range(0, max(total, 1), size)])
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(2)
 def _compiled(function: Callable[..., Any], noise: Noise, *arguments: Any) -> Any:
     return function(noise, *arguments)

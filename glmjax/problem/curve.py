@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._types import Array, NDArray
+from ..compiling import compiled
 from ..derivatives import jacobian
 from ..models.model import Model
 from .arrays import (
@@ -154,7 +155,7 @@ def _jacobian(function: Function, theta: Array, inputs: Sequence[Array]) -> Arra
     return jacobian(lambda values: function(values, inputs), function.split(theta))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(2)
 def _over_members(evaluate: Any, function: Function, theta: Array, inputs: Any) -> Array:
     def one(member: Array) -> Array:
         return evaluate(

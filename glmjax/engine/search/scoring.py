@@ -4,7 +4,7 @@ The loss is taken as quadratic around each member's own responses. The parameter
 linearly are then solved for, and every sum over rows is a matrix product.
 """
 
-from functools import partial, reduce
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._types import Array, NDArray
+from ...compiling import compiled
 from ...derivatives import jacobian
 from ...problem.function import Function
 from ..step import diagonal, solve
@@ -28,7 +29,7 @@ class Scores(NamedTuple):
     linear: Any  # a list with one array for each linear parameter
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(2)
 def basis_of(
     function: Function, linear: tuple[int, ...], thetas: Array, inputs: Any, rows: Array
 ) -> Array:
@@ -110,7 +111,7 @@ def _least_squares(
     return jnp.where(jnp.isfinite(score), jnp.abs(score), _WORST), beta
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(2)
 def best_of_families(
     function: Function,
     linear: tuple[int, ...],
@@ -133,7 +134,7 @@ def best_of_families(
     return flat.reshape(thetas.shape)[np.arange(len(best)), best]
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(1)
 def score_grid(
     has_constant: bool,
     basis: list[NDArray],

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 from functools import lru_cache, partial, wraps
-from typing import Any, TypeVar, cast
+from typing import Any
 
 import jax
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Function = Callable[..., Any]
 
 _MOST_KEPT = 32
 
@@ -23,6 +23,6 @@ def compiled(n_static: int) -> Callable[[Function], Function]:
         def call(*arguments: Any) -> Any:
             return program(*arguments[:n_static])(*arguments[n_static:])
 
-        return cast(Function, call)
+        return call
 
     return decorate

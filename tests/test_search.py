@@ -96,3 +96,13 @@ def test_a_frequency_of_many_cycles(rng):
     y = np.sin(2 * np.pi * 23.3 * t + 1) + rng.normal(0, 0.8, 300)
     fit = gj.fit(lambda t, a, hz, phase: a * jnp.sin(2 * jnp.pi * hz * t + phase), t, y)
     assert abs(fit.params["hz"] - 23.3) < 4 * fit.se["hz"] < 0.1
+
+
+def test_two_periods_at_once(rng):
+    def waves(t, a, b, first, c, d, second):
+        slow, fast = 2 * jnp.pi * t / first, 2 * jnp.pi * t / second
+        return a * jnp.cos(slow) + b * jnp.sin(slow) + c * jnp.cos(fast) + d * jnp.sin(fast)
+
+    t = np.arange(200.0)
+    y = np.cos(2 * np.pi * t / 37 + 1) + np.sin(2 * np.pi * t / 5.3) + rng.normal(0, 0.3, 200)
+    assert_allclose(np.sort(gj.fit(waves, t, y).coef[[2, 5]]), [5.3, 37], rtol=0.02)

@@ -10,6 +10,7 @@ from ...problem.parameters import POSITIVE
 from .roles import Role
 
 GRAIN = (1, 48, 11)  # points for each unit of resolution, in a grid of so many dimensions
+_MOST_POINTS = 8192
 _KNOTS = 65
 _PLAIN_NUMBERS = (0.1, 20.0)  # the sizes of a parameter without units
 
@@ -147,6 +148,7 @@ def spread_points(resolutions: tuple[int, ...], periodic: tuple[bool, ...]) -> T
         if d == 3 and max(resolutions) <= 8
         else 4096
     )
+    count = min(count, _MOST_POINTS)
     sides = np.array(resolutions) * (count / np.prod(resolutions, dtype=float)) ** (1 / max(d, 1))
     if d <= 2:
         axes = [

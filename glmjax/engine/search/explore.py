@@ -25,7 +25,12 @@ def explore(solver: Solver, survey: Survey, members: NDArray, best: Run) -> None
     is_confined = (
         (np.isfinite(survey.upper - survey.lower) | (survey.period > 0))[:, entries].all().item()
     )
-    is_wide = len(entries) > (3 if is_confined else 2)
+    n_waves = sum(
+        survey.roles[k].radians > 0 and abs(survey.roles[k].x_power) == 1
+        for k in survey.searched
+        if not survey.roles[k].shift
+    )
+    is_wide = len(entries) > (3 if is_confined else 2) or n_waves > 1
     is_lost = (
         (best.exit > Exit.FLAT) & ~is_crawling(solver.problem, members, best) & (not is_confined)
     )

@@ -15,6 +15,7 @@ from .loop import Exit, Run
 from .records import put, take
 from .search import search
 from .search.polish import is_better
+from .search.roles import find_roles
 from .solution import Solution, Status
 from .solver import Solver
 from .starts import filled, initial_shapes
@@ -42,6 +43,7 @@ def solve_curve(problem: Problem) -> Solution:
     if len(chosen := members[~follows]):
         given = free_start if problem.search else parameters.start
         run = search(solver, chosen, given, [*hints, *_suggestions(problem, chosen)])
+        _undo_mirroring(solver, chosen, _preferred_signs(problem, chosen), run)
         put(solution, chosen, _judge(solver, chosen, run))
     if len(chosen := members[follows]):
         theta = np.hstack([initial_shapes(problem), start[:, problem.n_shapes :]])
@@ -69,6 +71,15 @@ def solve_curve(problem: Problem) -> Solution:
 def _curve(problem: Problem) -> Curve:
     assert isinstance(problem.predictor, Curve)
     return problem.predictor
+
+
+def _preferred_signs(problem: Problem, members: NDArray) -> NDArray:
+    """For a parameter that only enters squared, that of its start, or else plus. 0 for the rest."""
+    function = _curve(problem).function
+    roles = find_roles(function, problem.link.name == "identity")
+    is_even = np.repeat([role.is_even for role in roles], function.sizes)
+    known = problem.parameters.start if problem.hint is None else problem.hint
+    return np.pad(is_even, (problem.n_shapes, 0)) * filled(pick(known, members), 1.0)
 
 
 def _undo_mirroring(solver: Solver, members: NDArray, start: NDArray, run: Run) -> None:

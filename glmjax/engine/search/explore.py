@@ -81,7 +81,7 @@ def _redrawn(
     for i, current in enumerate(np.nan_to_num(theta[:, split:])):
         own = np.array([i])
         gaps = [
-            a.distance(draws[..., j], current[entries[j]]) / a.resolution
+            a.distance(draws[..., j], current[entries[j]]) / min(0.15 * a.resolution, 1)
             for j, a in enumerate(axes)
         ]
         thetas = np.tile(current, (_FAMILIES, _FAMILY_SIZE, 1))
@@ -91,7 +91,7 @@ def _redrawn(
             picture.response[own],
             [b if b is None else pick(b, own).T for b in bounds],
         )
-        is_new = (np.array(gaps) > 0.15).any(0)
+        is_new = (np.array(gaps) > 1).any(0)
         found.append(
             best_of_families(
                 survey.curve.function,

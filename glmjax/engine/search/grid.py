@@ -11,7 +11,7 @@ from ..records import join, take
 from ..starts import filled
 from ..strategy import breadth, power_of_two
 from .candidates import GRAIN, spread_points
-from .picture import ScoredRows
+from .picture import Picture, ScoredRows
 from .polish import Starts
 from .scoring import Scores, basis_of, score_grid
 from .survey import Survey
@@ -23,6 +23,7 @@ _MOST_PICKS = (1, 6, 6, 10, 16)  # by the number of parameters searched
 class _Grid(NamedTuple):
     thetas: NDArray
     neighbours: NDArray
+    depth: NDArray | None  # in a plane of candidates, each one's place along the coarser axis
     basis: NDArray
     has_constant: bool  # a part of the curve that no linear parameter multiplies
 
@@ -45,7 +46,7 @@ def grid_starts(survey: Survey, members: NDArray) -> Starts:
             grid = _lay_grid(survey, alike[:1], rows)
             if len(cache) < _MOST_CACHED:
                 cache[key] = grid
-        picks = _best_few(_promising(survey, alike, grid, *picture[:2]), n_picks)
+        picks = _promising(survey, alike, grid, picture, n_picks)
         theta = grid.thetas[picks.candidate]
         theta[:, survey.linear] = picks.linear
         flat = theta.copy()
@@ -75,22 +76,23 @@ def _lay_grid(survey: Survey, member: NDArray, rows: ScoredRows) -> _Grid:
             survey.curve.function, tuple(survey.linear.tolist()), thetas, rows.inputs, rows.scored
         )
     )
-    return _Grid(thetas, neighbours, basis, bool(basis[0].any()))
+    depth = points[:, np.argmin([a.resolution for a in axes])] if len(axes) == 2 else None
+    return _Grid(thetas, neighbours, depth, basis, bool(basis[0].any()))
 
 
 def _promising(
-    survey: Survey, members: NDArray, grid: _Grid, weight: NDArray, response: NDArray
+    survey: Survey, members: NDArray, grid: _Grid, picture: Picture, n_picks: int
 ) -> _Picks:
-    """The local minima among the candidates that could win."""
+    """The local minima among the candidates that could win, then the ends of any long valley."""
     n_columns, n_candidates, n_rows = grid.basis.shape
     block = power_of_two(min(2**19 // (n_candidates * max(n_columns - 1, 2) ** 2), 128))
     block = breadth() * block if survey.curve.is_shared or len(members) > 4 else 1
     margin = np.array(
-        [1.1, 3.0]
+        [1.0, 3.0]
         if survey.problem.has_unit_dispersion
-        else [1.1 + 4 / max(n_rows - survey.given.shape[1], 1), 0.0]
+        else [1.0 + 4 / max(n_rows - survey.given.shape[1], 1), 0.0]
     )
-    bounds, found = survey.linear_bounds(members), []
+    bounds, minima, close = survey.linear_bounds(members), [], []
     for first in range(0, len(members), block):
         part = slice(first, min(first + block, len(members)))
 
@@ -102,17 +104,32 @@ def _promising(
             grid.has_constant,
             list(grid.basis),
             grid.neighbours,
-            cut(weight),
-            pad(response[part], block),
+            cut(picture.weight),
+            pad(picture.response[part], block),
             limits,
             margin,
         )
-        found.append(_gathered(scores, part))
-    return join(found)
+        minima.append(_gathered(scores, scores.is_worth_polishing, part))
+        if grid.depth is not None:
+            close.append(_gathered(scores, scores.is_close, part))
+    picks = _best_few(join(minima), n_picks)
+    return picks if grid.depth is None else join([picks, *_valley_ends(join(close), grid.depth)])
 
 
-def _gathered(scores: Scores, part: slice) -> _Picks:
-    is_kept = np.array(scores.is_worth_polishing)[:, : part.stop - part.start]
+def _valley_ends(close: _Picks, depth: NDArray) -> list[_Picks]:
+    """Along a flat valley the true loss may have minima that the quadratic one lacks."""
+
+    def firsts(*keys: NDArray) -> _Picks:
+        order = np.lexsort((*keys, close.member))
+        return take(close, order[np.diff(close.member[order], prepend=-1) > 0])
+
+    middle = depth[firsts(close.score).candidate]
+    ends = [firsts(close.score, sign * depth[close.candidate]) for sign in (1, -1)]
+    return [take(end, np.abs(depth[end.candidate] - middle) > 0.15) for end in ends]
+
+
+def _gathered(scores: Scores, mask: NDArray, part: slice) -> _Picks:
+    is_kept = np.array(mask)[:, : part.stop - part.start]
     is_kept[0] |= ~is_kept.any(0)  # a member with no finite candidate still gets its verdict
     candidate, member = np.divmod(np.flatnonzero(is_kept), is_kept.shape[1])
     linear = np.array([np.asarray(beta)[candidate, member] for beta in scores.linear])

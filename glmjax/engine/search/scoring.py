@@ -26,6 +26,7 @@ class Scores(NamedTuple):
 
     score: Any
     is_worth_polishing: Any
+    is_close: Any  # to the best, within the error of taking the loss as quadratic
     linear: Any  # a list with one array for each linear parameter
 
 
@@ -145,11 +146,13 @@ def score_grid(
     margin: NDArray,
 ) -> Scores:
     """A candidate is worth polishing if it beats its neighbours, and if their rise suggests that
-    polishing could take it below `margin[0] * best + margin[1]`."""
+    polishing could bring it close to the best: below `margin[0] * best + margin[1]`."""
     score, beta = _least_squares(has_constant, basis, weight, response, bounds)
     tilt = 1 + 1e-12 * np.linspace(0, 1, len(score))[:, None]  # so that a plateau has one minimum
     score = jax.lax.optimization_barrier(score * tilt)
     around = [score.at[column].get(mode="promise_in_bounds") for column in neighbours.T]
     promise = 2 * score - sum(jnp.where(a < _WORST, a, score) for a in around) / len(around)
     is_minimum = (score <= reduce(jnp.minimum, around)) & (score < _WORST)
-    return Scores(score, is_minimum & (promise <= margin[0] * score.min(0) + margin[1]), beta)
+    best = score.min(0)
+    close = margin[0] * best + margin[1]
+    return Scores(score, is_minimum & (promise <= close + 0.1 * best), score <= close, beta)

@@ -9,7 +9,7 @@ from jax.experimental.compilation_cache import compilation_cache
 
 
 def cache_compilations(folder: str | os.PathLike[str] = "~/.cache/glmjax") -> Path:
-    """Keep compiled programs in `folder`, so that later sessions need not compile them again.
+    """Keep compiled programs in `folder`, so that later runs need not compile them again.
 
     This sets JAX's cache for the whole process. Whoever can write to the cache can run code as
     you, so a folder that others own or can write to is refused.

@@ -6,7 +6,7 @@ from scaling import run_python
 
 from glmjax.cache import cache_compilations
 
-SESSION = """
+SCRIPT = """
 import sys
 import jax
 from glmjax.cache import cache_compilations
@@ -25,7 +25,7 @@ for _ in range(2):
 
 def test_compiled_program_is_read_back_from_a_private_folder(tmp_path):
     folder = tmp_path / "new" / "cache"
-    assert run_python(SESSION, folder).split() == ["False", "True"]
+    assert run_python(SCRIPT, folder).split() == ["False", "True"]
     assert list(folder.iterdir())
     assert os.name != "posix" or folder.stat().st_mode & 0o077 == 0
 

@@ -173,8 +173,7 @@ def _examine(solver: Solver, members: NDArray, run: Run, solution: Solution) -> 
         is_level(run)[:, None], loose, is_creeping[:, None] & (loose | (stretch > 1e5))
     )
 
-    is_regular = (run.exit == Exit.MINIMUM) & ~loose.any(1)
-    solution.theta[is_regular] = run.polished[is_regular]
+    solution.theta[:] = run.theta
     is_saddle = (run.exit == Exit.FLAT) & (solution.status == Status.CONVERGED)
     mark(solution, (loose.any(1) & is_level(run)) | is_saddle, Status.UNIDENTIFIED, loose)
     is_kink = np.pad(_curve(problem).function.change_points, (problem.n_shapes, 0))

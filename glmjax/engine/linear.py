@@ -176,8 +176,7 @@ def _examine(
     final, neutral = inverse_root(information(problem, run), free), inverse_root(at_rest, free)
     growth = spread(final, at_rest)
     roots = _Roots(final, neutral, growth, loose.any(1) & (growth > _RUNAWAY))
-    is_regular = is_level(run) & ~loose.any(1)
-    solution.theta[is_regular] = run.polished[is_regular]
+    solution.theta[is_level(run)] = run.theta[is_level(run)]
     inflated = inflation((neutral**2).sum(-1), at_rest)
     solution.undetermined[:] = inflated > SINGULAR
     solution.status[is_level(run) & (loose & solution.undetermined).any(1)] = Status.UNIDENTIFIED

@@ -85,7 +85,8 @@ def unsettled(solver: Solver, members: NDArray, run: Run) -> NDArray:
     """The free parameters that the data do not hold in place.
 
     At a true optimum one more Newton step changes nothing. On the way to infinity each step
-    gains next to nothing too, but multiplies a variance. Runs at a true optimum keep that step.
+    gains next to nothing too, but multiplies a variance. A run keeps that step if it is still
+    level there.
     """
     problem, free = solver.problem, ~run.pinned
     variance = variances(problem, run, free)
@@ -103,8 +104,12 @@ def unsettled(solver: Solver, members: NDArray, run: Run) -> NDArray:
     # From a singular matrix the step is arbitrary, and says nothing of the other parameters.
     is_moving = np.where(is_singular.any(1, keepdims=True), variance * run.peak > 1e9, is_moving)
     loose = free & (is_singular | is_moving)
-    is_nearer = (run.exit == Exit.MINIMUM) & (further.exit == Exit.MINIMUM) & ~loose.any(1)
-    put(run, is_nearer, take(further._replace(steps=run.steps, peak=run.peak), is_nearer))
+    is_nearer = (run.exit == Exit.MINIMUM) & is_level(further) & ~loose.any(1)
+    put(
+        run,
+        is_nearer,
+        take(further._replace(exit=run.exit, steps=run.steps, peak=run.peak), is_nearer),
+    )
     return loose
 
 

@@ -95,8 +95,9 @@ def _descend(solver: Solver, neutral: NDArray) -> Run:
         if problem.hint is None
         else filled(problem.hint, problem.parameters.start)
     )
-    start, steps = _approach(solver, filled(given, neutral))
+    start, steps, peak = _approach(solver, filled(given, neutral))
     run = _finish(solver, start, steps)
+    run.peak[:] = np.fmax(run.peak, peak)
     if is_level(run).all():
         return run
     was_moved = ~(np.isnan(given) | problem.parameters.is_fixed).all(1) | (steps > 0)
@@ -127,14 +128,16 @@ def _finish(solver: Solver, start: NDArray, steps: NDArray) -> Run:
     return run
 
 
-def _approach(solver: Solver, start: NDArray) -> tuple[NDArray, NDArray]:
+def _approach(solver: Solver, start: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     """Come close with cheap passes: on a sample of the rows, then with a float32 Hessian."""
     problem, objective = solver.problem, solver.objective
     members, steps = np.arange(len(start)), np.zeros(len(start), int)
+    peak = np.zeros(start.shape)
     if not isinstance(objective, Blocked) or problem.max_steps < 50:
-        return start, steps
+        return start, steps, peak
     size = problem.parameters.size
-    stride = min(problem.n_rows // max(150 * size, 3 * objective.block), 32)
+    sample = size * (150 if problem.n_rows > 600 * size else 50)  # rows
+    stride = min(problem.n_rows // max(sample, 3 * objective.block), 32)
     unit = problem.dispersion_guess
     stages: list[tuple[int, Any, int]] = []  # the stride, the tolerance and the most steps
     if stride > 2:
@@ -151,8 +154,8 @@ def _approach(solver: Solver, start: NDArray) -> tuple[NDArray, NDArray]:
         is_trusted = is_trusted & is_level(run) if stride > 1 else run.exit != Exit.INVALID
         reached = np.where(is_level(run)[:, None], run.polished, run.theta)
         start = np.where(is_trusted[:, None], reached, start)
-        steps = steps + run.steps.astype(int) + 1
-    return start, steps
+        steps, peak = steps + run.steps.astype(int) + 1, np.fmax(peak, run.peak)
+    return start, steps, peak
 
 
 def _information_at_rest(solver: Solver, members: NDArray) -> NDArray:

@@ -138,7 +138,10 @@ def propose(
         )
         share = jnp.where(prefers_hessian, jnp.where(is_definite, 1.0, 0.8 * is_bearable), 0.0)
         matrix = share * local.hessian + (1 - share) * local.fisher
-    else:
+    elif limits is not None:
+        newton = solve(matrix, -gradient, free)
+        is_definite = ~jnp.isnan(newton[0])
+    else:  # the undamped and the damped step in one sweep
         both = solve(
             matrix[:, :, None] + ridge[:, :, None] * np.array([[0.0], [1.0]]),
             -gradient[:, None],

@@ -15,7 +15,7 @@ from .terms import Noise
 
 _MOST_UNROLLED = 8  # parameters
 _MOST_CURVED = 40  # beyond this many parameters second derivatives cost more than they save
-_WORTH_ROUGH_PASSES = 8192  # rows
+_WORTH_ROUGH_PASSES = 4096  # rows
 _WORTH_WIDE_PASSES = 2**19  # rows x parameters²
 _WORTH_ALL_CORES = 2**30  # rows x parameters²
 _CHUNK_BYTES = 2**28

@@ -4,6 +4,7 @@ import numpy as np
 
 from .._types import NDArray
 from ..problem.arrays import pick
+from ..problem.design import Design
 from ..problem.problem import Problem
 from .information import (
     ILL_CONDITIONED,
@@ -57,12 +58,14 @@ def first_verdict(problem: Problem, members: NDArray, run: Run) -> tuple[Solutio
     free, matrices = estimated(problem, members, run), information(problem, run)
     cov = inverse(matrices, free)
     variance = diagonal(cov)
-    is_sound = (variance > 0) & (
-        variance * np.maximum(run.peak, diagonal(matrices)) < ILL_CONDITIONED
-    )
+    growth = variance * np.maximum(run.peak, diagonal(matrices))
+    is_sound = (variance > 0) & (variance < 1e279) & (growth < ILL_CONDITIONED)
     # A parameter that has run away could as well be zero, for all that the local picture says.
-    is_sound &= run.pinned | (run.theta**2 >= 1e4 * run.noise[:, None] * variance)
-    is_sound &= variance < 1e279
+    is_vague = ~run.pinned & (run.theta**2 < 1e4 * run.noise[:, None] * variance)
+    if isinstance(problem.predictor, Design) and problem.hint is None:
+        is_given = ~np.isnan(problem.parameters.start).all()
+        is_vague &= is_given | (growth > 1e3)  # from a constant mean it would have lost much
+    is_sound &= ~is_vague
     is_doubtful = (free & ~is_sound).any(1) | (run.exit != Exit.MINIMUM)
     failed = run.exit == Exit.INVALID
     theta = np.where(is_doubtful[:, None], run.theta, run.polished)

@@ -68,8 +68,14 @@ def members_first(array: NDArray, batch: tuple[int, ...], argument: str) -> NDAr
 
 
 def copy_rows_last(array: NDArray) -> NDArray:
-    """A contiguous copy of a transposed view, made in pieces that stay in the cache."""
-    copy = np.empty(array.shape, array.dtype)
+    """A contiguous copy of a transposed view, made in pieces that stay in the cache.
+
+    Many small counts take a byte each.
+    """
+    is_small = (
+        array.dtype.kind == "i" and array.size > 2**16 and 0 <= array.min() <= array.max() < 256
+    )
+    copy = np.empty(array.shape, np.uint8 if is_small else array.dtype)
     step = max(64, 2**15 // max(1, math.prod(array.shape[:-1])))
     for row in range(0, array.shape[-1], step):
         copy[..., row : row + step] = array[..., row : row + step]

@@ -43,19 +43,26 @@ def _identity(matrix: Array) -> np.ndarray:
     return np.eye(len(matrix), dtype=bool).reshape(*matrix.shape[:2], *[1] * (matrix.ndim - 2))
 
 
+def _by_cholesky(matrix: Array, rhs: Array) -> Array:
+    def one(system: tuple[Array, Array]) -> Array:
+        factor = jax.lax.linalg.cholesky(system[0], symmetrize_input=False)
+        return jax.scipy.linalg.cho_solve((factor, True), system[1])
+
+    size = len(rhs)
+    rhs = jnp.broadcast_to(rhs, matrix.shape[1:])
+    systems = (jnp.moveaxis(matrix.reshape(size, size, -1), -1, 0), rhs.reshape(size, -1).T)
+    # A batched LAPACK call waits on XLA's thread pool, so a chunk on every core can deadlock it.
+    is_cpu = jax.default_backend() == "cpu"
+    return (jax.lax.map(one, systems) if is_cpu else jax.vmap(one)(systems)).T.reshape(rhs.shape)
+
+
 def solve(matrix: Array, rhs: Array, free: Array) -> Array:
     """The solution in the `free` entries; NaN unless the matrix is positive definite there."""
     size = len(rhs)
     scale = jnp.where(free, jax.lax.rsqrt(diagonal(matrix)), 0.0)
     unit = jnp.where(_identity(matrix), 1 + RIDGE, matrix * scale * scale[:, None])
     if size > _MOST_ELIMINATED:
-        factor = jax.lax.linalg.cholesky(
-            jnp.moveaxis(unit, (0, 1), (-2, -1)), symmetrize_input=False
-        )
-        solution = jax.scipy.linalg.cho_solve(
-            (factor, True), jnp.moveaxis(rhs * scale, 0, -1)[..., None]
-        )
-        return jnp.moveaxis(solution[..., 0], -1, 0) * scale
+        return _by_cholesky(unit, rhs * scale) * scale
 
     def eliminate(j: Array, table: Array) -> Array:
         row = jax.lax.dynamic_index_in_dim(table, j, 0, allow_negative_indices=False)

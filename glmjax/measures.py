@@ -161,20 +161,8 @@ def constant_problem(problem: Problem) -> Problem:
         columns=Layout.of({"intercept": ()} if has_intercept else {}),
     )
     parameters = read_parameters(design.layout, family, ())
-    lower, upper = (
-        np.hstack([own[:, :split], np.repeat(new[:, split:], len(own), axis=0)])
-        for own, new in [
-            (problem.parameters.lower, parameters.lower),
-            (problem.parameters.upper, parameters.upper),
-        ]
-    )
-    return Problem(
-        design,
-        family,
-        problem.link,
-        problem.observations,
-        replace(parameters, lower=lower, upper=upper),
-    )
+    parameters = parameters.with_shape_bounds(problem.parameters, split)
+    return Problem(design, family, problem.link, problem.observations, parameters)
 
 
 def constant_link(problem: Problem) -> Link:

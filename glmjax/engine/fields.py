@@ -133,14 +133,7 @@ def _best_ridges(problem: Problem, theta: NDArray) -> Run:
         ]
     )
     parameters = read_parameters(curve.layout, problem.family, (), bounds=({"bend": (0, None)},))
-    lower, upper = (
-        np.hstack([own[:, :split], np.repeat(new[:, split:], len(own), 0)])
-        for own, new in [
-            (problem.parameters.lower, parameters.lower),
-            (problem.parameters.upper, parameters.upper),
-        ]
-    )
-    parameters = replace(parameters, lower=lower, upper=upper)
+    parameters = parameters.with_shape_bounds(problem.parameters, split)
     solver = Solver(replace(problem, predictor=curve, parameters=parameters))
     return solver.run(np.arange(len(start)), start, tolerance=1e-7, damping=0.0)
 

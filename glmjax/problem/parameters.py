@@ -96,6 +96,14 @@ class Parameters:
         lower, upper = np.where(held, values, self.lower), np.where(held, values, self.upper)
         return replace(self, lower=lower, upper=upper, start=np.where(held, values, self.start))
 
+    def with_shape_bounds(self, source: "Parameters", n_shapes: int) -> "Parameters":
+        """These parameters of a new predictor, with the shapes bounded as in `source`."""
+        lower, upper = (
+            np.hstack([old[:, :n_shapes], np.repeat(new[:, n_shapes:], len(old), axis=0)])
+            for old, new in [(source.lower, self.lower), (source.upper, self.upper)]
+        )
+        return replace(self, lower=lower, upper=upper)
+
     def within_arcs(self, theta: NDArray, lower: NDArray, upper: NDArray) -> NDArray:
         """`theta` with each bounded angle turned to the lap that lies nearest its bounds."""
         if not self.period.any():

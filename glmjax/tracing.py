@@ -7,13 +7,20 @@ function is never served a stale program and an unchanged one never compiles twi
 import hashlib
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Literal, jaxpr_as_fun
 
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}  # new at every trace
+
+
+@cache
+def _core() -> Any:
+    """Imported on first use, because a GLM traces no function of the user's."""
+    return import_module("jax.extend.core")
 
 
 class Operation(NamedTuple):
@@ -39,7 +46,7 @@ class Traced:
         # JAX caches traces by the function's identity, so it gets a new function every time.
         closed = jax.make_jaxpr(lambda *values: function(*values))(*arguments)
         self._source = (function, arguments)
-        self._hold(ClosedJaxpr(closed.jaxpr, [np.array(value) for value in closed.consts]))
+        self._hold(_core().ClosedJaxpr(closed.jaxpr, [np.array(value) for value in closed.consts]))
 
     def _hold(self, closed: Any) -> None:
         self._closed = closed
@@ -52,7 +59,7 @@ class Traced:
         self._hash = hash(self._key)
 
     def __call__(self, *arguments: Any) -> jax.Array:
-        return jaxpr_as_fun(self._closed)(*jax.tree.leaves(arguments))[0]
+        return _core().jaxpr_as_fun(self._closed)(*jax.tree.leaves(arguments))[0]
 
     def __hash__(self) -> int:
         return self._hash
@@ -105,7 +112,10 @@ def _map_constants(closed: Any, change: Callable[[Any], Any]) -> Any:
     """A jaxpr with `change` applied to each value that it or a nested `jit` call captured."""
 
     def changed(atoms: Any) -> list[Any]:
-        return [Literal(change(a.val), a.aval) if isinstance(a, Literal) else a for a in atoms]
+        return [
+            _core().Literal(change(a.val), a.aval) if isinstance(a, _core().Literal) else a
+            for a in atoms
+        ]
 
     consts, equations = [change(value) for value in closed.consts], []
     for equation in closed.jaxpr.eqns:
@@ -114,7 +124,7 @@ def _map_constants(closed: Any, change: Callable[[Any], Any]) -> Any:
             params = params | {"jaxpr": _map_constants(params["jaxpr"], change)}
         equations.append(equation.replace(invars=changed(equation.invars), params=params))
     jaxpr = closed.jaxpr.replace(eqns=equations, outvars=changed(closed.jaxpr.outvars))
-    return ClosedJaxpr(jaxpr, consts)
+    return _core().ClosedJaxpr(jaxpr, consts)
 
 
 class Elementwise(NamedTuple):
@@ -155,7 +165,10 @@ class _Listing:
         numbers |= zip(jaxpr.invars, arguments, strict=True)
 
         def read(atoms: Any) -> list[int]:
-            return [self._constant(a.val) if isinstance(a, Literal) else numbers[a] for a in atoms]
+            return [
+                self._constant(a.val) if isinstance(a, _core().Literal) else numbers[a]
+                for a in atoms
+            ]
 
         for equation in jaxpr.eqns:
             name, inputs = equation.primitive.name, read(equation.invars)
@@ -174,7 +187,7 @@ def _settings(params: dict[str, Any]) -> Iterator[Any]:
     for key, value in params.items():
         for item in value if key == "branches" else [value]:
             if hasattr(item, "eqns"):
-                body = _Listing(item if hasattr(item, "jaxpr") else ClosedJaxpr(item, []))
+                body = _Listing(item if hasattr(item, "jaxpr") else _core().ClosedJaxpr(item, []))
                 yield tuple(body.operations), tuple(body.constants.items()), tuple(body.results)
             elif key not in _DERIVATIVE_RULES:
                 yield key, repr(item)

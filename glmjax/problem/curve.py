@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .. import models
 from .._types import Array, NDArray
 from ..compiling import compiled
 from ..derivatives import jacobian
@@ -121,7 +122,8 @@ class Curve:
         return self._map(_jacobian, theta)
 
     def _map(self, evaluate: Callable[..., Array], theta: NDArray) -> NDArray:
-        size = int(np.clip(2**14 // self.padded_rows, 1, 256))
+        few, many = (max(block // self.padded_rows, 1) for block in (2**10, 2**16))
+        size = few if len(theta) <= 8 * few else many  # two programs serve any number of members
         pieces = []
         with jax.enable_x64(True):
             for first in range(0, len(theta), size):
@@ -261,9 +263,17 @@ jax.tree_util.register_pytree_node(  # so that a jitted function can take it
 def _freeze(
     model: Model, layout: Layout, reading: Reading, inputs: Sequence[NDArray], n_predictors: int
 ) -> Function:
+    shapes = tuple((name, index.shape) for name, index in layout.groups.items())
+    forms = tuple(jax.ShapeDtypeStruct(values.shape[1:], values.dtype) for values in inputs)
+    # A user's function may have changed since its last call, and a ready-made one cannot.
+    trace = _trace_once if getattr(models, model.name, None) is model else _trace
+    return trace(model, shapes, reading, forms, n_predictors)
+
+
+def _trace(model: Model, shapes: Any, reading: Reading, forms: Any, n_predictors: int) -> Function:
     def call(values: Sequence[Array], rows: Sequence[Array]) -> Any:
         x = _Columns(zip(reading.keys, rows, strict=True))
-        params = dict(zip(layout.groups, values, strict=True))
+        params = dict(zip(dict(shapes), values, strict=True))
         if model.by is not None:
             level = x.pop(model.by)
             params |= {name: params[name].at[level].get(mode="clip") for name in model.varying}
@@ -272,8 +282,10 @@ def _freeze(
         columns = list(x.values())
         return model.function(columns[0] if len(x) == 1 else jnp.column_stack(columns), **params)
 
-    shapes = {name: index.shape for name, index in layout.groups.items()}
-    return freeze(call, shapes, [values[0] for values in inputs], n_predictors)
+    return freeze(call, dict(shapes), forms, n_predictors)
+
+
+_trace_once = lru_cache(maxsize=64)(_trace)
 
 
 def _readings(entries: Mapping[Any, Any], model: Model) -> Iterator[Reading]:

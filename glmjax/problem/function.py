@@ -112,7 +112,7 @@ def freeze(
                 return remember(probe, row, True)
     except Exception:  # it may need the true number of rows; any real fault recurs below
         pass
-    whole = trace(len(inputs[0]), may_be_constant=False)
+    whole = trace(inputs[0].shape[0], may_be_constant=False)
     return remember(whole, whole, False)
 
 

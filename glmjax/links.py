@@ -1,15 +1,20 @@
-"""Links between a predictor and a mean, each safe in its tails."""
+"""Links between a predictor and a mean, each safe in its tails.
+
+The built-in links compute in the library of their argument, `xp`, so that one formula serves the
+compiled fit under JAX and, with nothing to compile, the statistics after it under NumPy.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import log_ndtr, ndtr
 
 from ._types import Array
+from .compiling import Function
 from .tracing import freeze_elementwise
 
 
@@ -56,6 +61,11 @@ class Mean(NamedTuple):
     exposure: Array | None = None
 
     @property
+    def xp(self) -> Any:
+        """The library to compute with: `numpy` or `jax.numpy`."""
+        return _library(self.eta)
+
+    @property
     def value(self) -> Array:
         rate = self.link.inverse(self.eta)
         return rate if self.exposure is None else rate * self.exposure
@@ -65,20 +75,20 @@ class Mean(NamedTuple):
         """1 - mean, without cancellation."""
         if self.link.log_complement is None or self.exposure is not None:
             return 1 - self.value
-        return jnp.exp(self.link.log_complement(self.eta))
+        return self.xp.exp(self.link.log_complement(self.eta))
 
     def log(self, needed: Array | bool = True) -> Array:
         """log(mean) where it is `needed`, and elsewhere something with finite derivatives."""
         if self.link.log_mean is None:
-            return jnp.log(jnp.where(needed, self.value, 1.0))
-        log_rate = self.link.log_mean(jnp.where(needed, self.eta, -1.0))
-        return log_rate if self.exposure is None else log_rate + jnp.log(self.exposure)
+            return self.xp.log(self.xp.where(needed, self.value, 1.0))
+        log_rate = self.link.log_mean(self.xp.where(needed, self.eta, -1.0))
+        return log_rate if self.exposure is None else log_rate + self.xp.log(self.exposure)
 
     def log_complement(self, needed: Array | bool = True) -> Array:
         """log(1 - mean), in the manner of `log`."""
         if self.link.log_complement is None or self.exposure is not None:
-            return jnp.log1p(-jnp.where(needed, self.value, 0.0))
-        return self.link.log_complement(jnp.where(needed, self.eta, -1.0))
+            return self.xp.log1p(-self.xp.where(needed, self.value, 0.0))
+        return self.link.log_complement(self.xp.where(needed, self.eta, -1.0))
 
 
 def _identity(value: Any) -> Any:
@@ -89,30 +99,65 @@ def _reciprocal(value: Any) -> Any:
     return 1 / value
 
 
-@jax.custom_jvp
-def _log_expit(eta: Array) -> Array:
-    return jnp.minimum(eta, 0) - jnp.log1p(jnp.exp(-jnp.abs(eta)))
+def _library(values: Any) -> Any:
+    return np if isinstance(values, np.ndarray) else jnp
 
 
-@jax.custom_jvp
+def _exp(eta: Array) -> Array:
+    return _library(eta).exp(eta)
+
+
+def _log(value: Array) -> Array:
+    return _library(value).log(value)
+
+
+def _with_slope(slope: Function) -> Callable[[Function], Function]:
+    """Give a function the derivative `slope(eta, value)` under JAX."""
+
+    def decorate(function: Function) -> Function:
+        traced = jax.custom_jvp(function)
+        traced.defjvps(lambda tangent, value, eta: tangent * slope(eta, value))
+        return lambda eta: function(eta) if _library(eta) is np else traced(eta)
+
+    return decorate
+
+
+def _expit_slope(eta: Array, value: Array) -> Array:
+    return value * _expit(-eta)  # JAX's rule p(1 - p) rounds to 0 in one tail
+
+
+@_with_slope(_expit_slope)
 def _expit(eta: Array) -> Array:
-    tail = jnp.exp(-jnp.abs(eta))
-    return jnp.where(eta > 0, 1.0, tail) / (1 + tail)
+    xp = _library(eta)
+    tail = xp.exp(-xp.abs(eta))
+    return xp.where(eta > 0, 1.0, tail) / (1 + tail)
 
 
-# Differentiating through abs() is wrong at 0, and JAX's rule p(1 - p) rounds to 0 in one tail.
-_log_expit.defjvps(lambda tangent, _, eta: tangent * _expit(-eta))
-_expit.defjvps(lambda tangent, value, eta: tangent * value * _expit(-eta))
+@_with_slope(lambda eta, _: _expit(-eta))  # differentiating through abs() is wrong at 0
+def _log_expit(eta: Array) -> Array:
+    xp = _library(eta)
+    return xp.minimum(eta, 0) - xp.log1p(xp.exp(-xp.abs(eta)))
 
 
 def _cloglog_mean(eta: Array) -> Array:
-    hazard = jnp.exp(jnp.minimum(eta, 7.0))  # exp(-hazard) is already 0 at the cap
-    return jnp.where(eta > 0, 1 - jnp.exp(-hazard), -jnp.expm1(-hazard))
+    xp = _library(eta)
+    hazard = xp.exp(xp.minimum(eta, 7.0))  # exp(-hazard) is already 0 at the cap
+    return xp.where(eta > 0, 1 - xp.exp(-hazard), -xp.expm1(-hazard))
+
+
+def _loglog_mean(eta: Array) -> Array:
+    xp = _library(eta)
+    return xp.exp(-xp.exp(xp.minimum(-eta, 7.0)))
 
 
 def _log_with_linear_tail(mean: Callable[[Array], Array]) -> Callable[[Array], Array]:
     """log(mean) for a mean that equals exp(eta) to rounding below -37, where it may underflow."""
-    return lambda eta: jnp.where(eta < -37, eta, jnp.log(mean(jnp.maximum(eta, -38.0))))
+
+    def log_mean(eta: Array) -> Array:
+        xp = _library(eta)
+        return xp.where(eta < -37, eta, xp.log(mean(xp.maximum(eta, -38.0))))
+
+    return log_mean
 
 
 def _softplus(eta: Array) -> Array:
@@ -120,13 +165,17 @@ def _softplus(eta: Array) -> Array:
 
 
 def _cauchit_mean(eta: Array) -> Array:
-    return jnp.arctan2(1.0, -eta) / jnp.pi
+    return _library(eta).arctan2(1.0, -eta) / np.pi
 
 
-def _probit(mean: Any) -> Any:
-    from scipy.special import ndtri
+def _special(xp: Any) -> Any:
+    """NumPy's or JAX's special functions, imported on first use."""
+    return import_module("scipy.special" if xp is np else "jax.scipy.special")
 
-    return ndtri(mean)
+
+def _log_ndtr(eta: Array) -> Array:
+    xp = _library(eta)
+    return _special(xp).log_ndtr(eta, **({} if xp is np else {"series_order": 12}))
 
 
 def _symmetric(name: str, link: Any, inverse: Any, log_mean: Any) -> Link:
@@ -139,33 +188,38 @@ LINKS = {
     link.name: link
     for link in [
         Link(_identity, _identity, "identity"),
-        Link(np.log, jnp.exp, "log", _identity, lambda eta: jnp.log(-jnp.expm1(eta))),
+        Link(np.log, _exp, "log", _identity, lambda eta: _log(-_library(eta).expm1(eta))),
         _symmetric("logit", lambda mean: np.log(mean / (1 - mean)), _expit, _log_expit),
-        _symmetric("probit", _probit, ndtr, lambda eta: log_ndtr(eta, series_order=12)),
+        _symmetric(
+            "probit",
+            lambda mean: _special(np).ndtri(mean),
+            lambda eta: _special(_library(eta)).ndtr(eta),
+            _log_ndtr,
+        ),
         _symmetric(
             "cauchit",
             lambda mean: np.tan(np.pi * (mean - 0.5)),
             _cauchit_mean,
-            lambda eta: jnp.log(_cauchit_mean(eta)),
+            lambda eta: _log(_cauchit_mean(eta)),
         ),
         Link(
             lambda mean: np.log(-np.log1p(-mean)),
             _cloglog_mean,
             "cloglog",
             _log_cloglog_mean,
-            lambda eta: -jnp.exp(eta),
+            lambda eta: -_exp(eta),
         ),
         Link(
             lambda mean: -np.log(-np.log(mean)),
-            lambda eta: jnp.exp(-jnp.exp(jnp.minimum(-eta, 7.0))),
+            _loglog_mean,
             "loglog",
-            lambda eta: -jnp.exp(-eta),
+            lambda eta: -_exp(-eta),
             lambda eta: _log_cloglog_mean(-eta),
         ),
         Link(_reciprocal, _reciprocal, "inverse"),
-        Link(lambda mean: mean**-2.0, lambda eta: 1 / jnp.sqrt(eta), "inverse_squared"),
+        Link(lambda mean: mean**-2.0, lambda eta: 1 / _library(eta).sqrt(eta), "inverse_squared"),
         # As in R, a negative predictor is outside the domain.
-        Link(np.sqrt, lambda eta: jnp.where(eta < 0, jnp.nan, eta**2), "sqrt"),
+        Link(np.sqrt, lambda eta: _library(eta).where(eta < 0, np.nan, eta**2), "sqrt"),
         Link(
             lambda mean: mean + np.log(-np.expm1(-mean)),
             _softplus,

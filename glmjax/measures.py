@@ -1,17 +1,20 @@
 """What a solved problem says about each row, and the totals that follow."""
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
 from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 
 from ._types import Array, NDArray
 from .engine import Solution, Status, first_order, solve
 from .engine.fields import field_eta
 from .engine.records import join, take
-from .engine.rowwise import over_rows
-from .engine.schedule import LOCAL, split
+from .engine.rowwise import WHOLE, in_numpy, on_tile, over_rows, over_tiles
+from .engine.schedule import LOCAL, run_here, split
 from .engine.terms import Noise
 from .links import LINKS, Link
 from .problem.arrays import weighted_sum
@@ -22,15 +25,7 @@ from .problem.parameters import Layout, read_parameters
 from .problem.problem import Problem, Rows
 
 _CHUNK_OBSERVATIONS = 2**20
-
-
-class RowValues(NamedTuple):
-    """(members, rows), for one occurrence of each row at unit weight and dispersion."""
-
-    mean: Any  # with classes on a last axis in the categorical families
-    variance: Any
-    deviance: Any
-    loss: Any
+_FEW_OBSERVATIONS = 2**14  # NumPy is done with these before a compiled program has started
 
 
 class Totals(NamedTuple):
@@ -57,8 +52,16 @@ def over_members(
 
     size = max(problem.n_rows, 1) * (problem.parameters.size if is_wide else 1)
     chunks = split(problem.n_members, max(_CHUNK_OBSERVATIONS // size, 1), max(2**16 // size, 1))
-    parts = list(LOCAL.map(on_chunk, None, chunks))
-    return join(parts) if isinstance(parts[0], tuple) else np.concatenate(parts)
+    if len(chunks) == 1:
+        return run_here(lambda *_: work(problem, *records), None, None)
+    parts = LOCAL.map(on_chunk, None, chunks)
+    if isinstance(first := next(parts), tuple):
+        return join([first, *parts])
+    # Filled as the chunks arrive, since a value for each row is too much to hold twice.
+    whole = np.empty_like(first, shape=(problem.n_members, *first.shape[1:]))
+    for members, part in zip(chunks, chain([first], parts), strict=True):
+        whole[members] = part
+    return whole
 
 
 def eta_of(
@@ -73,43 +76,99 @@ def eta_of(
     return eta if predictor.blank is None else np.where(predictor.blank[:, None], np.nan, eta)
 
 
-def _row_values(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> RowValues:
-    family, mean = noise.family, noise.mean(rows, eta)
-    return RowValues(
-        family.expected(mean, shapes),
-        family.variance(mean, shapes),
-        family.deviance(rows.y, mean, shapes),
-        family.loss(rows.y, mean, shapes),
-    )
-
-
 def _expected(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> Array:
     return noise.family.expected(noise.mean(rows, eta), shapes)
 
 
-def _as_rows(y: Any, offset: Any, exposure: Any) -> Rows:
-    return Rows(y, None, *[None if a is None else np.asarray(a, float) for a in (offset, exposure)])
+def _variance(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> Array:
+    return noise.family.variance(noise.mean(rows, eta), shapes)
+
+
+def _pearson(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> Array:
+    if noise.family.is_categorical:
+        return jnp.full_like(rows.y, jnp.nan)
+    mean = noise.mean(rows, eta)
+    error, variance = rows.y - mean.value, noise.family.variance(mean, shapes)
+    return mean.xp.where(error == 0, 0.0, error / mean.xp.sqrt(variance))
+
+
+def _deviance(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> Array:
+    return noise.family.deviance(rows.y, noise.mean(rows, eta), shapes)
+
+
+def _loss(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> Array:
+    return noise.family.loss(rows.y, noise.mean(rows, eta), shapes)
+
+
+def _summands(*arguments: Any) -> tuple[Array, Array, Array]:
+    return _deviance(*arguments), _pearson(*arguments) ** 2, _loss(*arguments)
 
 
 def predicted(
     problem: Problem, theta: NDArray, eta: NDArray, offset: Any, exposure: Any
 ) -> NDArray:
-    rows, noise = _as_rows(None, offset, exposure), Noise(problem.family, problem.link)
-    return over_rows(_expected, noise, rows, theta[:, : problem.n_shapes], eta)
+    rows, noise = Rows(None, None, offset, exposure), Noise(problem.family, problem.link)
+    is_plain = problem.link.is_builtin and not problem.family.is_categorical
+    over = in_numpy if is_plain else over_rows
+    return over(_expected, noise, rows, theta[:, : problem.n_shapes], eta)
+
+
+def _suits_numpy(problem: Problem) -> bool:
+    is_few = problem.n_members * problem.n_rows <= _FEW_OBSERVATIONS
+    return is_few and problem.family.takes_numpy and problem.link.is_builtin
+
+
+def _own_rows(problem: Problem, solution: Solution, eta: NDArray | None) -> tuple[Any, ...]:
+    """The arguments of `over_rows` that follow the function."""
+    observations, noise = problem.observations, Noise(problem.family, problem.link)
+    rows = Rows(problem.sample.y, None, observations.offset, observations.exposure)
+    eta = eta_of(problem, solution) if eta is None else eta
+    return noise, rows, solution.theta[:, : problem.n_shapes], eta
 
 
 def on_rows(
     function: Callable[..., Any], problem: Problem, solution: Solution, eta: NDArray | None = None
 ) -> Any:
     """`over_rows` on the problem's own rows. Values in rows that are absent mean nothing."""
-    observations, noise = problem.observations, Noise(problem.family, problem.link)
-    rows = _as_rows(problem.sample.y, observations.offset, observations.exposure)
-    eta = eta_of(problem, solution) if eta is None else eta
-    return over_rows(function, noise, rows, solution.theta[:, : problem.n_shapes], eta)
+    return over_rows(function, *_own_rows(problem, solution, eta))
+
+
+@dataclass(frozen=True, eq=False)
+class RowValues:
+    """(members, rows), for one occurrence of each row at unit weight and dispersion.
+
+    Each takes a pass over the rows, so it is worked out when it is asked for.
+    """
+
+    problem: Problem
+    solution: Solution
+    eta: NDArray
+
+    def of(self, function: Callable[..., Array]) -> NDArray:
+        over = in_numpy if _suits_numpy(self.problem) else over_rows
+        return over(function, *_own_rows(self.problem, self.solution, self.eta))
+
+    @cached_property
+    def mean(self) -> Any:
+        """With classes on a last axis in the categorical families."""
+        offset, exposure = self.problem.observations.offset, self.problem.observations.exposure
+        return predicted(self.problem, self.solution.theta, self.eta, offset, exposure)
+
+    @property
+    def variance(self) -> NDArray:
+        return self.of(_variance)
+
+    @property
+    def deviance(self) -> NDArray:
+        return self.of(_deviance)
+
+    @property
+    def loss(self) -> NDArray:
+        return self.of(_loss)
 
 
 def row_values(problem: Problem, solution: Solution, eta: NDArray | None = None) -> RowValues:
-    return on_rows(_row_values, problem, solution, eta)
+    return RowValues(problem, solution, eta_of(problem, solution) if eta is None else eta)
 
 
 def saturated_loss(problem: Problem, solution: Solution) -> NDArray:
@@ -120,26 +179,27 @@ def saturated_loss(problem: Problem, solution: Solution) -> NDArray:
 
 
 def pearson_residuals(problem: Problem, values: RowValues) -> NDArray:
-    if problem.family.is_categorical:
-        return np.full(values.loss.shape, np.nan)
-    error = problem.sample.y - values.mean
-    return np.where(error == 0, 0.0, error * np.sqrt(problem.sample.weight / values.variance))
+    return values.of(_pearson) * np.sqrt(problem.sample.weight)
 
 
 def totals(problem: Problem, solution: Solution, eta: NDArray | None = None) -> Totals:
-    sample, values = problem.sample, row_values(problem, solution, eta)
-    used, weight = problem.observations.used, sample.weight * sample.count
-    nobs = np.broadcast_to(sample.count.sum(-1), problem.n_members)
-
-    def total(terms: NDArray, weight: NDArray) -> NDArray:
-        terms = terms if used.all() else np.where(used, terms, 0.0)
-        return np.where(nobs > 0, weighted_sum(terms, weight), np.nan)
-
-    deviance = total(values.deviance, weight)
+    sample, used = problem.sample, problem.observations.used
+    weight, has_gaps = sample.weight * sample.count, not used.all()
+    arguments, sums = _own_rows(problem, solution, eta), np.zeros((3, problem.n_members))
+    if _suits_numpy(problem):
+        tiles = iter([(WHOLE, in_numpy(_summands, *arguments))])
+    else:
+        tiles = over_tiles(_summands, *arguments)
+    for tile, summands in tiles:
+        weights = on_tile(weight, tile)
+        for total, terms in zip(sums, summands, strict=True):
+            terms = np.where(on_tile(used, tile), terms, 0.0) if has_gaps else terms
+            total[tile[0]] += weighted_sum(terms, weights)
+    nobs = np.full(problem.n_members, sample.count.sum(-1))
+    deviance, pearson, loss = np.where(nobs > 0, sums, np.nan)
     if problem.family.has_saturated_model:
         deviance = np.maximum(deviance, 0.0)
-    pearson = total(pearson_residuals(problem, values) ** 2, sample.count)
-    return Totals(nobs, deviance, pearson, total(values.loss, weight))
+    return Totals(nobs, deviance, pearson, loss)
 
 
 def loglik(problem: Problem, total: Totals) -> NDArray:
@@ -197,15 +257,17 @@ def null_totals(
 
     It is fitted to the problem's observations, and scored on them or on others.
     """
-    family, predictor, eta = problem.family, problem.predictor, None
+    family, predictor = problem.family, problem.predictor
     has_level = family.is_categorical and family.shapes
-    if isinstance(predictor, Design) and not (predictor.has_intercept or has_level):
-        null, eta = problem, np.zeros((problem.n_members, family.n_predictors, problem.n_rows))
-    else:  # deviances compare only at the same shapes
-        null, solution = constant_fit(
-            problem, solution.theta if family.has_saturated_model else None
-        )
-    return totals(null if held_out is None else replace(null, observations=held_out), solution, eta)
+    level = np.zeros((problem.n_members, family.n_predictors))
+    if not isinstance(predictor, Design) or predictor.has_intercept or has_level:
+        # Deviances compare only at the same shapes.
+        theta = solution.theta if family.has_saturated_model else None
+        problem, solution = constant_fit(problem, theta)
+        level = level if has_level else solution.theta[:, problem.n_shapes :]
+    eta = np.broadcast_to(level[:, :, None], (*level.shape, problem.n_rows))
+    scored = problem if held_out is None else replace(problem, observations=held_out)
+    return totals(scored, solution, eta)
 
 
 def unit_cov(problem: Problem, solution: Solution) -> NDArray:

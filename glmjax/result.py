@@ -1,5 +1,6 @@
 """The result of a batch of fits."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -153,7 +154,11 @@ class Fit(Reports):
         """Wald tests against zero by name: t where the dispersion is estimated, else normal."""
         with np.errstate(all="ignore"):
             ratio = np.abs(self.estimates / self._stderr)
-        return self.by_name(2 * special().stdtr(self.wald_df[:, None], -ratio))
+        if self.problem.family.estimates_dispersion:
+            return self.by_name(2 * special().stdtr(self.wald_df[:, None], -ratio))
+        # Importing scipy.special would take longer than the rest of a first summary.
+        tails = [math.erfc(z) for z in (ratio / math.sqrt(2)).ravel().tolist()]
+        return self.by_name(np.reshape(tails, ratio.shape))
 
     @property
     def family_params(self) -> dict[str, NDArray]:
@@ -226,14 +231,14 @@ class Fit(Reports):
         """(members, size): the degrees of freedom that each parameter takes."""
         return read_only(measures.degrees_of_freedom(self.problem, self.solution))
 
-    @property
+    @cached_property
     def df_resid(self) -> NDArray:
         """`nobs` less the coefficients estimated, or their effective number under a penalty."""
         return self.shaped(
             np.maximum(self.totals.nobs - self.parameter_costs[:, self._shown].sum(1), 0)
         )
 
-    @property
+    @cached_property
     def overdispersion(self) -> NDArray:
         """Pearson's estimate of the dispersion, whether or not the family fixes it."""
         df = self.df_resid.reshape(-1)

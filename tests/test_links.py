@@ -41,3 +41,17 @@ def test_inverse_undoes_link_and_builtins_pickle_as_themselves(link):
     with jax.enable_x64(True):
         assert_allclose(jax.jit(link.inverse)(link.link(mean)), mean, rtol=1e-6)
     assert pickle.loads(pickle.dumps(link)) is link
+
+
+@pytest.mark.parametrize("link", LINKS.values(), ids=LINKS)
+def test_numpy_and_jax_compute_the_same(link):
+    eta = np.array([-700, -40, -3, -0.2, 0, 0.4, 3, 40, 700, np.inf, -np.inf, np.nan])
+
+    def forms(eta):
+        mean = Mean(link, eta)
+        return mean.value, mean.complement, mean.log(), mean.log_complement()
+
+    with np.errstate(all="ignore"), jax.enable_x64(True):
+        plain = forms(eta)
+        assert all(type(values) is np.ndarray for values in plain)
+        assert_allclose(plain, jax.jit(forms)(eta), rtol=1e-11, atol=1e-15)

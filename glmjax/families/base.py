@@ -56,6 +56,7 @@ class Distribution:
     has_saturated_model: ClassVar[bool] = False
     has_expected_information: ClassVar[bool] = True
     takes_trials: ClassVar[bool] = False
+    takes_numpy: ClassVar[bool] = False  # its loss, deviance and variance compute with `mean.xp`
     is_categorical: ClassVar[bool] = False
     is_discrete: ClassVar[bool] = False
     has_working_shapes: ClassVar[bool] = False  # shapes are fitted on another scale than reported

@@ -1,5 +1,6 @@
 """The one-parameter exponential families, with R's conventions for the likelihood."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +12,23 @@ from .._types import Array, NDArray
 from ..links import LINKS, Mean
 from .base import Distribution, Fitted, Sample
 
+_LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(256)])
+
 
 def special() -> Any:
     """scipy.special, imported on first use because a plain fit does not need it."""
     import scipy.special
 
     return scipy.special
+
+
+def _log_factorial(y: NDArray) -> NDArray:
+    """Small counts are looked up, which is several times quicker."""
+    counts = y.astype(np.uint8)
+    values = _LOG_FACTORIALS[counts]
+    if (is_other := counts != y).any():
+        values[is_other] = special().gammaln(y[is_other] + 1)
+    return values
 
 
 def mean_information(mean: Mean, variance: Array) -> Array:
@@ -30,6 +42,7 @@ def mean_information(mean: Mean, variance: Array) -> Array:
 class ExponentialFamily(Distribution):
     pools_rows = True
     has_saturated_model = True
+    takes_numpy = True
 
     @property
     def has_likelihood(self) -> bool:
@@ -54,7 +67,7 @@ class Gaussian(ExponentialFamily):
         return 1e-16 * y**2
 
     def variance(self, mean: Mean, shape: Array) -> Array:
-        return jnp.ones_like(mean.eta)
+        return mean.xp.ones_like(mean.eta)
 
     def loglik(self, sample: Sample, loss: NDArray, deviance: NDArray) -> NDArray:
         n, log_weights = sample.count.sum(-1), (sample.count * np.log(sample.weight)).sum(-1)
@@ -80,21 +93,21 @@ class Poisson(ExponentialFamily):
 
     def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
         y = y + barrier
-        return jnp.where(mean.value < 0, jnp.nan, mean.value - y * mean.log(y > 0))
+        return mean.xp.where(mean.value < 0, np.nan, mean.value - y * mean.log(y > 0))
 
     def loss_scale(self, y: Array) -> Array | float:
         return y
 
     def deviance(self, y: Array, mean: Mean, shape: Array) -> Array:
         excess = mean.value / y - 1  # with large counts the two losses cancel
-        close = 2 * y * (excess - jnp.log1p(excess))
-        return jnp.where(jnp.abs(excess) < 0.1, close, super().deviance(y, mean, shape))
+        close = 2 * y * (excess - mean.xp.log1p(excess))
+        return mean.xp.where(abs(excess) < 0.1, close, super().deviance(y, mean, shape))
 
     def variance(self, mean: Mean, shape: Array) -> Array:
         return mean.value
 
     def loglik(self, sample: Sample, loss: NDArray, deviance: NDArray) -> NDArray:
-        return -loss - (sample.count * sample.weight * special().gammaln(sample.y + 1)).sum(-1)
+        return -loss - (sample.count * sample.weight * _log_factorial(sample.y)).sum(-1)
 
     def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:
         return rng.poisson(fitted.mean * fitted.weight, size) / fitted.weight
@@ -117,7 +130,7 @@ class Binomial(ExponentialFamily):
     def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
         hits, misses = y + barrier, 1 - y + barrier
         loss = -hits * mean.log(hits > 0) - misses * mean.log_complement(misses > 0)
-        return jnp.where((mean.value < 0) | (mean.value > 1), jnp.nan, loss)
+        return mean.xp.where((mean.value < 0) | (mean.value > 1), np.nan, loss)
 
     def variance(self, mean: Mean, shape: Array) -> Array:
         return mean.value * mean.complement
@@ -125,6 +138,8 @@ class Binomial(ExponentialFamily):
     def loglik(self, sample: Sample, loss: NDArray, deviance: NDArray) -> NDArray:
         # Without trials R reads the weights as trials.
         trials = sample.weight if sample.trials is None else sample.trials
+        if (trials == 1).all() and ((sample.y == 0) | (sample.y == 1)).all():
+            return -loss  # a single trial has one way to come out as it did
         log_ways = -np.log1p(trials) - special().betaln(
             trials * sample.y + 1, trials * (1 - sample.y) + 1
         )
@@ -153,7 +168,7 @@ class Gamma(ExponentialFamily):
 
     def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
         ratio = y / mean.value
-        return ratio - 1 - jnp.log(ratio)
+        return ratio - 1 - mean.xp.log(ratio)
 
     def variance(self, mean: Mean, shape: Array) -> Array:
         return mean.value**2
@@ -180,7 +195,7 @@ class InverseGaussian(Gamma):
     exposure_power = -1
 
     def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
-        return jnp.where(mean.value > 0, (y / mean.value - 1) ** 2 / (2 * y), jnp.nan)
+        return mean.xp.where(mean.value > 0, (y / mean.value - 1) ** 2 / (2 * y), np.nan)
 
     def loss_scale(self, y: Array) -> Array | float:
         return 1e-16 / y

@@ -61,7 +61,7 @@ class NegativeBinomial(Poisson):
     """Fitted in alpha = 1/theta, so that the Poisson limit is a bound that can be reached."""
 
     canonical_link = exposure_power = None  # type: ignore[assignment]
-    pools_rows = False
+    pools_rows = takes_numpy = False
     has_working_shapes = True
 
     @property

@@ -108,11 +108,13 @@ def covariance(fit: "Fit") -> NDArray:
 
 
 def _is_expected(problem: Problem, kind: Any) -> bool:
+    if kind != "observed":
+        return kind == "expected"
     is_linear = isinstance(problem.predictor, Design) and not problem.firth
     is_canonical = Noise(problem.family, problem.link).is_canonical
     has_exposure = problem.observations.exposure is not None
     keeps_form = not has_exposure or problem.family.exposure_power is not None
-    return kind == "expected" or (kind == "observed" and is_linear and is_canonical and keeps_form)
+    return is_linear and is_canonical and keeps_form
 
 
 def cov_root(problem: Problem, solution: Solution, dispersion: NDArray, kind: Any) -> NDArray:

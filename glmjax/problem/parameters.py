@@ -182,17 +182,13 @@ def read_parameters(
     """Checked parameters. Each of the `bounds` dicts overrides the ones before it."""
     layout = layout.after([shape.name for shape in family.shapes])
     size = len(layout.names)
-    arrays = {
-        key: np.full((1, size), value)
-        for key, value in [
-            ("lower", -np.inf),
-            ("upper", np.inf),
-            ("start", np.nan),
-            ("period", 0.0),
-        ]
-    }
+    defaults = np.array([-np.inf, np.inf, np.nan, 0.0]).repeat(size).reshape(4, 1, size)
+    arrays = dict(zip(("lower", "upper", "start", "period"), defaults, strict=True))
     for i, shape in enumerate(family.shapes):
         arrays["lower"][0, i], arrays["upper"][0, i] = shape.lower, shape.upper
+    n_hidden = 0 if family.is_categorical else len(family.shapes)
+    if not family.shapes and all(given is None for given in (start, fixed, periodic, *bounds)):
+        return Parameters(layout, n_hidden, defaults[0], defaults[1], defaults[2], defaults[3, 0])
 
     def put(keys: str, argument: str, name: str, value: Any) -> None:
         index, values = layout.find(argument, name), _per_member(argument, name, value, batch)
@@ -225,7 +221,6 @@ def read_parameters(
     if period.any():  # bounds that span the circle would only stop a step at the wrap
         is_open = (period > 0) & (upper - lower >= period * (1 - 1e-6))
         lower, upper = np.where(is_open, -np.inf, lower), np.where(is_open, np.inf, upper)
-    n_hidden = 0 if family.is_categorical else len(family.shapes)
     parameters = Parameters(layout, n_hidden, lower, upper, arrays["start"], period)
     turned = parameters.within_arcs(arrays["start"], lower, upper)
     outside = (turned < lower) | (turned > upper)

@@ -17,10 +17,7 @@ class Note(NamedTuple):
     def as_text(self) -> str:
         indent = "! " if self.is_warning else ""
         lines = self.text.split("\n")
-        return "\n".join(
-            textwrap.fill(line, WIDTH, initial_indent=indent, subsequent_indent=indent)
-            for line in lines
-        )
+        return "\n".join(_filled(line, indent) for line in lines)
 
     def as_html(self) -> str:
         style = "border-left:4px solid #d55e00;padding-left:0.6em;font-weight:bold"
@@ -78,6 +75,12 @@ class Summary(str):
         # The classes keep a notebook's MathJax away from dollar signs in labels.
         body = "".join(block.as_html() for block in self.blocks)
         return f'<div class="glmjax tex2jax_ignore mathjax_ignore">{body}</div>'
+
+
+def _filled(line: str, indent: str) -> str:
+    if line and len(indent + line) <= WIDTH and line.isprintable() and not line.endswith(" "):
+        return indent + line  # as textwrap would, much more slowly
+    return textwrap.fill(line, WIDTH, initial_indent=indent, subsequent_indent=indent)
 
 
 def _escaped(text: str) -> str:

@@ -46,7 +46,8 @@ class Concern(NamedTuple):
 
 def concerns(fit: "Fit") -> list[Concern]:
     """Those that any member gives cause for, the gravest first."""
-    found = [_of_status(fit, status) for status in reversed(Status) if status > Status.BOUNDARY]
+    statuses = sorted(set(fit.solution.status.tolist()), reverse=True)
+    found = [_of_status(fit, Status(status)) for status in statuses if status > Status.BOUNDARY]
     with contextlib.suppress(MissingFunction):
         inputs = read_inputs(fit) if isinstance(fit.problem.predictor, Curve) else None
         if inputs is not None and not fit.problem.family.is_categorical:
@@ -93,7 +94,8 @@ def overdispersed(fit: "Fit") -> Concern:
     """Members whose Pearson statistic is both much and significantly above its expectation."""
     ratio, df = np.ravel(fit.overdispersion), np.ravel(fit.df_resid)
     is_high = (ratio > OVERDISPERSED) & can_be_overdispersed(fit)
-    is_high[is_high] = special().chdtrc(df[is_high], (ratio * df)[is_high]) < 0.01
+    if is_high.any():
+        is_high[is_high] = special().chdtrc(df[is_high], (ratio * df)[is_high]) < 0.01
     return Concern(
         "overdispersed",
         _worst_first(is_high, ratio),

@@ -166,5 +166,5 @@ def probe(fit: "Fit", members: Any = None, rows: Any = None) -> dict[str, Any]:
     rows = spaced(np.flatnonzero(used.any(0)), _PROBED_ROWS) if rows is None else rows
     with np.errstate(all="ignore"):
         values = measures.row_values(problem, take(fit.solution, members))
-    mean, loss = values.mean[:, rows], np.where(used, values.loss, 0.0)
+        mean, loss = values.mean[:, rows], np.where(used, values.loss, 0.0)
     return {"members": members, "rows": rows, "mean": mean, "loss": loss.sum(1)}

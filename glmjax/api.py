@@ -219,7 +219,7 @@ def _read_formula(
     columns: Any = {k: formula.evaluate(k, v) for k, v in named.items() if isinstance(v, str)}
     if isinstance(cov := options.get("cov"), Cluster) and isinstance(cov.groups, str):
         options["cov"] = Cluster(formula.evaluate("cov", cov.groups))
-    inputs = {"data": data if hasattr(data, "shape") else None, "formula": formula.variables()}
+    inputs = {"data": data if hasattr(data, "shape") else None, "formula": formula.variables}
     y = formula.response() if y is None else y
     response = _read_response(inputs, y, family, options | columns)
     has_cut_points = isinstance(response.family, Ordinal)

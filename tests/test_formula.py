@@ -58,6 +58,63 @@ def test_agrees_with_statsmodels(frame, formula):
     assert_allclose(fit.predict(frame.iloc[7:9]), other.predict()[7:9], rtol=1e-6)
 
 
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "~ x * C(group)",
+        "~ group * C(side) * x",
+        "~ 0 + group:C(side) + x:w",
+        "~ C(side):group + x:group:w",
+        "~ C(side) / group - 1",
+        "~ side + C(side) + flag * C(half)",
+        "~ C(flag) * ordered + lone + lone:x",
+        "~ np.log(x) * group + I(x**2) + I(w > 1) + np.where(x > 2, x, 0) + `other count`",
+        "~ C(mixed) + gappy * C(gappy_number)",
+    ],
+)
+def test_simple_formulas_are_multiplied_out_as_by_formulaic(rng, frame, formula, monkeypatch):
+    frame = frame.assign(
+        flag=rng.random(N) < 0.5,
+        half=rng.choice([1.0, 0.5], N),
+        ordered=pd.Categorical(rng.choice([3, 1, 2], N), [3, 7, 1, 2]),
+        lone="only",
+        mixed=[2, "a"] * (N // 2),
+        gappy=[None, "left out", *rng.choice(["z", "y"], N - 2)],
+        gappy_number=[1, np.nan, *rng.choice([1, 2], N - 2)],
+    )
+
+    def encoded():
+        used = np.arange(N)[None] > 1
+        found = Formula.parse(formula, frame, {}).design(True, False, (), used)
+        levels = repr(sorted(found.encode.levels.items()))
+        terms = {term: list(index) for term, index in found.terms.items()}
+        return found.columns.names, terms, levels, found.shared, found.encode(frame.iloc[[9, 0]])
+
+    with monkeypatch.context() as patch:
+        patch.delattr(Encoding, "_by_formulaic")
+        quick = encoded()
+    monkeypatch.setattr("glmjax.problem.encoding.multiplied_out", lambda *_: None)
+    general = encoded()
+    assert quick[:3] == general[:3]
+    assert_allclose(quick[3], general[3], rtol=1e-15)
+    assert_allclose(quick[4], general[4], rtol=1e-15)
+
+
+def test_the_same_text_follows_new_data_and_new_names(frame):
+    def names(formula, data):
+        return design(formula, data).columns.names[1:]
+
+    assert names("~ group", frame) == ("group[T.b]", "group[T.c]")
+    assert names("~ group", frame.replace("c", "d")) == ("group[T.b]", "group[T.d]")
+    assert names("~ group", frame.assign(group=frame.w)) == ("group",)
+    assert names("~ C(side)", frame) == ("C(side)[T.20]",)
+    assert names("~ C(side)", frame.astype({"side": float})) == ("C(side)[T.20.0]",)
+    assert names("x ~ .", frame[["x", "w"]]) == ("w",)
+    assert names("x ~ .", frame[["x", "side"]]) == ("side",)
+    assert_allclose(design("~ log(x)", frame).shared[:, 1], np.log(frame.x))
+    assert_allclose(design("~ log(x)", frame, log=np.log2).shared[:, 1], np.log2(frame.x))
+
+
 def test_names_and_terms(frame):
     found = design("~ C(side) * x + group", frame)
     assert found.columns.names == (

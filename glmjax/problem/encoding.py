@@ -1,26 +1,28 @@
 """The right side of a formula as a rule that turns any table into the same columns."""
 
+import contextlib
 import copy
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._types import NDArray
 from .arrays import numeric
-from .expressions import is_plain, names_in, scope_of, syntax_tree, unreadable
+from .expressions import (
+    INTERCEPT,
+    Term,
+    as_formula,
+    is_plain,
+    names_of,
+    standard_names,
+    unreadable,
+    vectors_of,
+)
+from .products import Encoded, multiplied_out
 from .tables import columns_of
-
-Term = tuple[tuple[str, str], ...]  # each factor's text, and "literal", "lookup" or "python"
-INTERCEPT: Term = (("1", "literal"),)
-
-
-class Encoded(NamedTuple):
-    matrix: NDArray  # with the intercept, where there is one
-    spec: Any  # formulaic's ModelSpec
-    categories: Mapping[str, Any]  # each categorical factor's values, as a pandas Series
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,34 +54,44 @@ class Encoding:
         As in R, levels that no `used` row has are dropped.
         """
         encoded = self._encode(columns, len(used), "data")
-        found = {f: encoded.spec.encoder_state[f][1]["categories"] for f in encoded.categories}
-        present = {factor: set(values[used]) for factor, values in encoded.categories.items()}
+        found = encoded.levels
+        present = {f: set(np.asarray(v.array, object)[used]) for f, v in encoded.categories.items()}
         levels = {f: [v for v in found[f] if v in present[f] or not used.any()] for f in found}
-        learnt = replace(self, levels=levels, transforms=encoded.spec.transform_state)
+        learnt = replace(self, levels=levels, transforms=encoded.transforms)
         if levels != found:
             encoded = learnt._encode(columns, len(used), "data")
-        names = {str(row.term): list(row.columns) for row in encoded.spec.structure}
+        names = {str(row.term): list(row.columns) for row in encoded.structure}
         names.pop("1", None)
         return learnt, learnt._checked(encoded, used, "data"), names
 
     def _encode(self, columns: Mapping[str, Any], n_rows: int, argument: str) -> Encoded:
-        import pandas as pd
-        from formulaic import ModelSpec, SimpleFormula
-        from formulaic.materializers import PandasMaterializer
-        from formulaic.parser import types
+        variables = {name: columns[name] for name in self.variables}
+        vectors, others = vectors_of(variables, n_rows, self._in_categories())
+        if not (self.constants or others):  # the caller's names may mean anything
+            with contextlib.suppress(Exception), np.errstate(all="ignore"):  # formulaic says why
+                encoded = multiplied_out(self.terms, vectors, self.levels)
+                if encoded and (not self.levels or encoded.levels == self.levels):
+                    return encoded
+        return self._by_formulaic(vectors, {**self.constants, **others}, n_rows, argument)
 
-        terms = [types.Term([types.Factor(e, eval_method=m) for e, m in t]) for t in self.terms]
-        kind = types.Factor.Kind.CATEGORICAL
+    def _by_formulaic(
+        self, vectors: Mapping[str, Any], others: Mapping[str, Any], n_rows: int, argument: str
+    ) -> Encoded:
+        import pandas as pd
+        from formulaic import ModelSpec
+        from formulaic.materializers import PandasMaterializer
+        from formulaic.parser.types import Factor
+
+        kind = Factor.Kind.CATEGORICAL
         spec = ModelSpec(
-            SimpleFormula(terms, _ordering="none"),
+            as_formula(self.terms),
             na_action="ignore",  # dropping rows would part them from their weights
             output="numpy",
             transform_state=copy.deepcopy(dict(self.transforms)),
             encoder_state={f: (kind, {"categories": v}) for f, v in self.levels.items()},
         )
-        variables = {name: columns[name] for name in self.variables}
-        frame, context = scope_of(variables, self.constants, n_rows, self._in_categories())
-        materializer = PandasMaterializer(frame, context)
+        frame = pd.DataFrame(vectors, index=range(n_rows))
+        materializer = PandasMaterializer(frame, {**standard_names(), **others})
         try:
             with warnings.catch_warnings(action="ignore"):  # of unseen levels, refused below
                 matrix = materializer.get_model_matrix(spec)
@@ -94,8 +106,13 @@ class Encoding:
             raise ValueError(
                 f"{argument}: {texts.pop()} must hold the same kind of values as before"
             )
+        learnt = matrix.model_spec
         return Encoded(
-            numeric(matrix.__wrapped__, argument).astype(float), matrix.model_spec, categories
+            numeric(matrix.__wrapped__, argument).astype(float),
+            learnt.structure,
+            categories,
+            {factor: learnt.encoder_state[factor][1]["categories"] for factor in categories},
+            learnt.transform_state,
         )
 
     def _checked(self, encoded: Encoded, needed: Any, argument: str) -> NDArray:
@@ -103,7 +120,7 @@ class Encoding:
         for factor, values in encoded.categories.items():
             levels = self.levels.get(factor, [])
             is_lost = ~values.isin(levels).to_numpy()
-            if (unseen := is_lost & values.notna().to_numpy() & needed).any():
+            if is_lost.any() and (unseen := is_lost & values.notna().to_numpy() & needed).any():
                 raise ValueError(
                     f"{argument}: {factor} has the level {values[unseen].tolist()[0]!r}, which "
                     f"is not among the fit's levels {levels[:30]}"
@@ -116,7 +133,7 @@ class Encoding:
 
     def _in_categories(self) -> set[str]:
         calls = [text for text in self._expressions() if text.startswith("C(")]
-        return {name for text in calls for name in names_in(*syntax_tree(text))}
+        return {name for text in calls for name in names_of(text)}
 
     def _require_plain(self) -> None:
         for text in self._expressions():

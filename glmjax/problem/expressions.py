@@ -10,7 +10,11 @@ import numpy as np
 from .arrays import numeric
 from .tables import as_series
 
+Term = tuple[tuple[str, str], ...]  # each factor's text, and "literal", "lookup" or "python"
+INTERCEPT: Term = (("1", "literal"),)
+
 _FROM_NUMPY = ("sqrt", "sin", "cos", "tan", "log1p", "pi")
+_ARITHMETIC = {*_FROM_NUMPY, "I", "np", "log", "log2", "log10", "exp", "exp2"}
 _CALLS = {
     *_FROM_NUMPY,
     *("C", "I", "Q", "bs", "cc", "cr", "cs", "center", "scale", "standardize", "poly", "lag"),
@@ -33,14 +37,19 @@ def syntax_tree(text: str) -> tuple[ast.expr, dict[str, str]]:
     return ast.parse(sanitize_variable_names(text, {}, aliases), mode="eval").body, aliases
 
 
-def names_in(node: ast.AST, aliases: Mapping[str, str], settings: bool = True) -> list[str]:
+@functools.lru_cache(maxsize=1024)
+def names_of(text: str, settings: bool = True) -> tuple[str, ...]:
     """The names that an expression reads; without `settings`, not those in keyword arguments."""
+    return tuple(_names_in(*syntax_tree(text), settings))
+
+
+def _names_in(node: ast.AST, aliases: Mapping[str, str], settings: bool) -> list[str]:
     if isinstance(node, ast.Name):
         return [aliases.get(node.id, node.id)]
     if isinstance(node, ast.Call) and ast.unparse(node.func) == "Q" and node.args:
         return [str(getattr(node.args[0], "value", ""))]
     children = [c for c in ast.iter_child_nodes(node) if settings or not isinstance(c, ast.keyword)]
-    return [name for child in children for name in names_in(child, aliases, settings)]
+    return [name for child in children for name in _names_in(child, aliases, settings)]
 
 
 def is_plain(text: str, known: Collection[str]) -> bool:
@@ -66,18 +75,32 @@ def is_plain(text: str, known: Collection[str]) -> bool:
     return allows(tree)
 
 
-def scope_of(
-    variables: Mapping[str, Any],
-    constants: Mapping[str, Any],
-    n_rows: int,
-    labels: Collection[str] = (),
-) -> tuple[Any, dict[str, Any]]:
-    """A frame of the variables that are vectors, and a dict of all else.
+@functools.lru_cache(maxsize=1024)
+def is_arithmetic(text: str, variables: tuple[str, ...]) -> bool:
+    """Whether it combines `variables` row by row, with no transform that learns from the data."""
+    names = set(names_of(text))
+    return (
+        is_plain(text, variables)
+        and bool(names - _ARITHMETIC)
+        and names <= {*variables, *_ARITHMETIC}
+    )
+
+
+def as_formula(terms: tuple[Term, ...]) -> Any:
+    from formulaic import SimpleFormula
+    from formulaic.parser import types
+
+    parsed = [types.Term([types.Factor(e, eval_method=m) for e, m in term]) for term in terms]
+    return SimpleFormula(parsed, _ordering="none")
+
+
+def vectors_of(
+    variables: Mapping[str, Any], n_rows: int, labels: Collection[str] = ()
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The variables that are vectors, as pandas Series, and the others.
 
     Integers become floats, whose powers do not wrap around, unless they serve as `labels`.
     """
-    import pandas as pd
-
     vectors, others = {}, {}
     for name, value in variables.items():
         if np.ndim(value) and len(value) != n_rows:
@@ -86,8 +109,7 @@ def scope_of(
             others[name] = numeric(value, name).astype(float)
         else:
             vectors[name] = as_series(value if np.ndim(value) else [value] * n_rows, name in labels)
-    frame = pd.DataFrame(vectors, index=range(n_rows))
-    return frame, {**standard_names(), **constants, **others}
+    return vectors, others
 
 
 @functools.cache

@@ -5,6 +5,7 @@ import copy
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from types import ModuleType
 from typing import Any
 
@@ -13,8 +14,8 @@ import numpy as np
 from .._types import NDArray
 from .arrays import unknown_name
 from .design import Design, read_design
-from .encoding import INTERCEPT, Encoding, Term
-from .expressions import names_in, scope_of, standard_names, syntax_tree, unreadable
+from .encoding import Encoding
+from .expressions import INTERCEPT, Term, names_of, standard_names, unreadable, vectors_of
 from .tables import Table, columns_of
 
 
@@ -28,31 +29,16 @@ class Formula:
 
     @classmethod
     def parse(cls, text: str, data: Any, scope: Mapping[str, Any]) -> "Formula":
-        import formulaic
-
         columns = {} if data is None else columns_of(data)
         if columns is None:
             raise ValueError(f"data: expected a data frame or a dict, got {type(data).__name__}")
-        try:
-            parsed = formulaic.Formula(
-                text, _context={"__formulaic_variables_available__": list(columns)}
-            )
-        except Exception as error:
-            raise unreadable("formula", error) from None
-        sides = [getattr(parsed, "lhs", []), getattr(parsed, "rhs", parsed)]
-        if not all(isinstance(side, list | formulaic.SimpleFormula) for side in sides):
-            raise ValueError("formula: expected one ~ and no |, as in 'count ~ x + C(group)'")
-        responses, terms = (
-            tuple(tuple((f.expr, f.eval_method.value) for f in term.factors) for term in side)
-            for side in sides
-        )
-        return cls(text, responses, terms, columns, scope)
+        return cls(text, *_sides(text, tuple(columns)), columns, scope)
 
     def _names(self, terms: tuple[Term, ...], settings: bool = True) -> list[str]:
         factors = [factor for term in terms for factor in term]
         names = [text for text, method in factors if method == "lookup"]
         for text in (text for text, method in factors if method == "python"):
-            names += names_in(*syntax_tree(text), settings)
+            names += names_of(text, settings)
         return list(dict.fromkeys(names))
 
     def _read(self, terms: tuple[Term, ...]) -> dict[str, Any]:
@@ -69,6 +55,7 @@ class Formula:
                 raise unknown_name("formula", name, self.columns)
         return {name: v for name, v in values.items() if v is not standard.get(name, self)}
 
+    @cached_property
     def variables(self) -> dict[str, Any]:
         """The names on either side that have a value for each row."""
         terms = self.responses + self.terms
@@ -94,14 +81,15 @@ class Formula:
             variables = {name: v for name, v in values.items() if name in self.columns}
             constants = {name: v for name, v in values.items() if name not in variables}
             n_rows = len(next(iter(variables.values()), ()))
-            frame, context = scope_of(variables, constants, n_rows)
+            vectors, others = vectors_of(variables, n_rows)
+            context = {**standard_names(), **constants, **others, **vectors}
             with np.errstate(all="ignore"):
-                result = stateful_eval(text, {**context, **frame}, None, None, None)
+                result = stateful_eval(text, context, None, None, None)
         except Exception as error:
             message = str(error).removeprefix("formula: ")
             raise unreadable(argument, ValueError(message)) from None
         result = getattr(result, "__wrapped__", result)
-        return getattr(result, "array", result)  # without the index that `scope_of` gave it
+        return getattr(result, "array", result)  # without the index that `vectors_of` gave it
 
     def response(self) -> Any:
         """One response, or a dict of several by label."""
@@ -122,7 +110,7 @@ class Formula:
         """Cut points stand in for an intercept: categories are coded as if there were one."""
         intercept = intercept and INTERCEPT in self.terms and not has_cut_points
         terms = tuple(term for term in self.terms if term != INTERCEPT)
-        values, per_row = self._read(terms), self.variables()
+        values, per_row = self._read(terms), self.variables
         constants = {
             name: value if callable(value) or isinstance(value, ModuleType) else copy.copy(value)
             for name, value in values.items()
@@ -140,6 +128,27 @@ class Formula:
             for term, own in names.items()
         }
         return replace(design, terms=positions, encode=encoding)
+
+
+@lru_cache(maxsize=256)
+def _sides(text: str, columns: tuple[Any, ...]) -> tuple[tuple[Term, ...], tuple[Term, ...]]:
+    """The responses and the terms. A dot stands for the `columns` that the formula leaves out."""
+    import formulaic
+
+    try:
+        parsed = formulaic.Formula(
+            text, _context={"__formulaic_variables_available__": list(columns)}
+        )
+    except Exception as error:
+        raise unreadable("formula", error) from None
+    sides = [getattr(parsed, "lhs", []), getattr(parsed, "rhs", parsed)]
+    if not all(isinstance(side, list | formulaic.SimpleFormula) for side in sides):
+        raise ValueError("formula: expected one ~ and no |, as in 'count ~ x + C(group)'")
+    responses, terms = (
+        tuple(tuple((f.expr, f.eval_method.value) for f in term.factors) for term in side)
+        for side in sides
+    )
+    return responses, terms
 
 
 def _is_array(value: Any) -> bool:

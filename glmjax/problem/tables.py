@@ -84,6 +84,8 @@ def as_series(column: Any, keeps_integers: bool) -> Any:
         column = np.array(column.tolist(), object)
     values = np.array(column, object if library(column) == "builtins" else None)
     if values.dtype.kind in "OUS":
+        if pd.api.types.infer_dtype(values, skipna=False) == "string":  # so none is missing
+            return pd.Series(values, dtype=object)
         values = np.array([None if is_missing(v) else v for v in values.tolist()], object)
         kind = pd.api.types.infer_dtype(values)
         if kind not in ("integer", "floating", "mixed-integer-float", "boolean", "decimal"):

@@ -108,9 +108,26 @@ def predicted(
     problem: Problem, theta: NDArray, eta: NDArray, offset: Any, exposure: Any
 ) -> NDArray:
     rows, noise = Rows(None, None, offset, exposure), Noise(problem.family, problem.link)
-    is_plain = problem.link.is_builtin and not problem.family.is_categorical
-    over = in_numpy if is_plain else over_rows
+    over = in_numpy if _predicts_in_numpy(problem) else over_rows
     return over(_expected, noise, rows, theta[:, : problem.n_shapes], eta)
+
+
+def predicted_at(problem: Problem, solution: Solution, X: Any) -> Any:
+    """A GLM's means, (rows, members), at a small matrix that needs no reading; otherwise None."""
+    design = problem.predictor
+    if type(X) is not np.ndarray or not isinstance(design, Design) or design.encode is not None:
+        return None
+    coef = solution.theta[:, problem.n_shapes :].T
+    slopes = coef[design.has_intercept :]
+    is_small = X.shape[1:] == (len(slopes),) and len(X) * coef.shape[1] <= _FEW_OBSERVATIONS
+    if not (is_small and X.dtype == float and _predicts_in_numpy(problem) and np.isfinite(X).all()):
+        return None
+    with np.errstate(all="ignore"):
+        return problem.link.inverse(X @ slopes + coef[0] if design.has_intercept else X @ slopes)
+
+
+def _predicts_in_numpy(problem: Problem) -> bool:
+    return problem.link.is_builtin and not problem.family.is_categorical
 
 
 def _suits_numpy(problem: Problem) -> bool:

@@ -292,6 +292,9 @@ class Fit(Reports):
 
         Without `x` it includes the fit's offset and exposure; a new `x` takes its own.
         """
+        is_bare = offset is None and exposure is None
+        if is_bare and (rows := measures.predicted_at(self.problem, self.solution, x)) is not None:
+            return rows.reshape(len(rows), *self.batch)
 
         def mean(problem: Problem, solution: Solution) -> NDArray:
             eta = measures.eta_of(self.problem, solution, problem.predictor)

@@ -108,7 +108,7 @@ class Fit(Reports):
 
     @cached_property
     def _stderr(self) -> NDArray:
-        variance = np.diagonal(self.full_cov, axis1=1, axis2=2)
+        variance = self.full_cov.diagonal(axis1=1, axis2=2)
         return np.sqrt(np.where(self.has_se & (variance >= 0), variance, np.nan))
 
     @property

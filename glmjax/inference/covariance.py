@@ -99,10 +99,12 @@ def read_cov(cov: Any, problem: Problem) -> Any:
 
 def covariance(fit: "Fit") -> NDArray:
     """(members, size, size) over all parameters, as if no bound held."""
-    problem, dispersion = fit.problem, fit.dispersion.reshape(-1)
+    problem = fit.problem
     if _is_expected(problem, fit.cov_kind):
-        return measures.unit_cov(problem, fit.solution) * dispersion[:, None, None]
-    work = partial(cov_root, kind=fit.cov_kind)
+        cov = measures.unit_cov(problem, fit.solution)
+        is_scaled = problem.family.estimates_dispersion
+        return cov * fit.dispersion.reshape(-1, 1, 1) if is_scaled else cov
+    work, dispersion = partial(cov_root, kind=fit.cov_kind), fit.dispersion.reshape(-1)
     root = measures.over_members(work, problem, fit.solution, dispersion, is_wide=True)
     return root @ root.swapaxes(1, 2)
 

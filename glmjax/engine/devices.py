@@ -54,7 +54,7 @@ def shard_tasks(
 @lru_cache(maxsize=64)
 def _sharded(loop: Any, devices: tuple[Any, ...], settings: Any) -> Any:
     def on_one_device(data: Any, hand: Array, count: Array) -> Array:
-        return loop(settings, data, hand[0], count[0])[None]
+        return loop.__wrapped__(settings, data, hand[0], count[0])[None]
 
     whole, dealt = PartitionSpec(), PartitionSpec("devices")
     return jax.jit(
@@ -64,5 +64,6 @@ def _sharded(loop: Any, devices: tuple[Any, ...], settings: Any) -> Any:
             in_specs=(whole, dealt, dealt),
             out_specs=dealt,
             check_vma=False,  # the loop's state starts equal on all devices and then differs
-        )
+        ),
+        compiler_options=settings.compiler_options,
     )

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._types import Array
-from ..compiling import compiled
+from ..compiling import ANY_ORDER, ONE_THREAD, WIDE_VECTORS, compiled
 from .objectives import Data, Local, Objective
 from .step import RIDGE, Limits, diagonal, propose, times
 
@@ -94,6 +94,12 @@ class Settings(NamedTuple):
     lanes: int
     is_constrained: bool
     has_l1: bool
+
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        """Several lanes mean a chunk on every core, so sharing out a kernel would only cost."""
+        order = ANY_ORDER if self.objective.sums_in_any_order else {}
+        return WIDE_VECTORS | order | (ONE_THREAD if self.lanes > 1 else {})
 
 
 class _Lanes(NamedTuple):

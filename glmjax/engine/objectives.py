@@ -14,6 +14,7 @@ import jax.numpy as jnp
 
 from .._types import Array
 from ..derivatives import directions, finite, first_derivative, jacobian, slope
+from ..families.exponential import ExponentialFamily
 from ..problem.function import Function
 from ..problem.problem import Rows
 from .terms import Noise
@@ -48,6 +49,10 @@ class Objective:
 
     @property
     def is_linear(self) -> bool:
+        return False
+
+    @property
+    def sums_in_any_order(self) -> bool:
         return False
 
     @property
@@ -136,6 +141,13 @@ class Unrolled(Objective):
     """A few scalar parameters: every sum in one pass over the rows, with no Jacobian stored."""
 
     function: Function
+
+    @property
+    def sums_in_any_order(self) -> bool:
+        """XLA vectorises the pass only if it may reorder every sum, the formulas' own included."""
+        family, link = self.noise
+        is_plain = isinstance(family, ExponentialFamily) and link.is_builtin
+        return is_plain and not self.function.shifts_inputs
 
     def local(self, theta: Array, rows: Rows, inputs: Any, barrier: Array) -> Local:
         split, size = self.n_shapes, len(theta)

@@ -74,6 +74,11 @@ class Function:
         ]
         return np.repeat(found, self.sizes)
 
+    @cached_property
+    def shifts_inputs(self) -> bool:
+        """As in (x - 1.7e9) - delay, which keeps its digits only in that order."""
+        return structure.sums_inputs_alone(self.traced, range(len(self.shapes)), self.input_values)
+
 
 _FUNCTIONS: dict[Traced, Function] = {}
 _MOST_FUNCTIONS = 64

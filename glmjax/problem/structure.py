@@ -82,6 +82,13 @@ def moves_a_kink(traced: Traced, argument: int, inputs: Iterable[int]) -> bool:
     return False
 
 
+def sums_inputs_alone(traced: Traced, arguments: Iterable[int], inputs: Iterable[int]) -> bool:
+    """Whether a sum or difference depends on the `inputs`, and on none of the `arguments`."""
+    of_inputs_alone = reached_by(traced, inputs) - reached_by(traced, arguments)
+    sums = [step for step in traced.operations if step.name in ("add", "sub")]
+    return any(of_inputs_alone.intersection(step.outputs) for step in sums)
+
+
 def works_row_by_row(traced: Traced) -> bool:
     """Whether each row of the result, traced on `PROBE_ROWS` rows, sees only its own inputs."""
     if any(PROBE_ROWS in traced.shapes[value] for value, _ in traced.constants):

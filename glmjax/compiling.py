@@ -11,7 +11,11 @@ Function = Callable[..., Any]
 _MOST_KEPT = 32
 
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
-ONE_THREAD = {"xla_disable_hlo_passes": "cpu-parallel-task-assigner"}
+# Keeps kernels whole and in sequence, for programs that already run on every core at once.
+ONE_THREAD = {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
 # Lets XLA reorder sums and products, and nothing else: NaN, infinity and division stay exact.
 ANY_ORDER = {"xla_cpu_enable_fast_math": True} | {
     f"xla_cpu_fast_math_honor_{what}": True for what in ("nans", "infs", "division", "functions")

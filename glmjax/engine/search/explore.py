@@ -89,7 +89,7 @@ def _redrawn(
         data = (
             pick(picture.weight, own),
             picture.response[own],
-            [b if b is None else pick(b, own).T for b in bounds],
+            [b if b is None else pick(b, own) for b in bounds],
         )
         is_new = (np.array(gaps) > 1).any(0)
         found.append(

@@ -1,37 +1,29 @@
 """Starts from one set of candidates, scored against all the members that share it."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._types import NDArray
 from ...problem.arrays import pad, pick
 from ..edge import can_cross_edge
-from ..records import join, take
+from ..records import join
 from ..starts import filled
 from ..strategy import breadth, power_of_two
 from .candidates import GRAIN, spread_points
+from .choosing import Choice, Grid, choose
 from .picture import Picture, ScoredRows
 from .polish import Starts
-from .scoring import Scores, basis_of, score_grid
+from .scoring import basis_of
 from .survey import Survey
 
 _MOST_CACHED = 16
 _MOST_PICKS = (1, 6, 6, 10, 16)  # by the number of parameters searched
 
 
-class _Grid(NamedTuple):
-    thetas: NDArray
-    neighbours: NDArray
-    depth: NDArray | None  # in a plane of candidates, each one's place along the coarser axis
-    basis: NDArray
-    has_constant: bool  # a part of the curve that no linear parameter multiplies
-
-
 class _Picks(NamedTuple):
     member: NDArray
     candidate: NDArray
-    score: NDArray
     linear: NDArray
 
 
@@ -42,12 +34,13 @@ def grid_starts(survey: Survey, members: NDArray) -> Starts:
     n_picks = _MOST_PICKS[-1 if is_rough else min(len(survey.searched), len(_MOST_PICKS) - 1)]
     for alike, key in survey.alike(members):
         rows, picture = survey.data(alike)
-        if (grid := cache.get(key)) is None:
-            grid = _lay_grid(survey, alike[:1], rows)
+        if (laid := cache.get(key)) is None:
+            laid = _lay_grid(survey, alike[:1], rows)
             if len(cache) < _MOST_CACHED:
-                cache[key] = grid
+                cache[key] = laid
+        thetas, grid = laid
         picks = _promising(survey, alike, grid, picture, n_picks)
-        theta = grid.thetas[picks.candidate]
+        theta = thetas[picks.candidate]
         theta[:, survey.linear] = picks.linear
         flat = theta.copy()
         if can_cross_edge(survey.problem):
@@ -62,7 +55,7 @@ def grid_starts(survey: Survey, members: NDArray) -> Starts:
     return join(found)
 
 
-def _lay_grid(survey: Survey, member: NDArray, rows: ScoredRows) -> _Grid:
+def _lay_grid(survey: Survey, member: NDArray, rows: ScoredRows) -> tuple[NDArray, Grid]:
     axes = survey.axes(member[0])
     points, neighbours = spread_points(
         tuple(a.resolution for a in axes), tuple(a.is_periodic for a in axes)
@@ -77,74 +70,37 @@ def _lay_grid(survey: Survey, member: NDArray, rows: ScoredRows) -> _Grid:
         )
     )
     depth = points[:, np.argmin([a.resolution for a in axes])] if len(axes) == 2 else None
-    return _Grid(thetas, neighbours, depth, basis, bool(basis[0].any()))
+    return thetas, Grid(basis, neighbours, depth)
 
 
 def _promising(
-    survey: Survey, members: NDArray, grid: _Grid, picture: Picture, n_picks: int
+    survey: Survey, members: NDArray, grid: Grid, picture: Picture, n_picks: int
 ) -> _Picks:
-    """The local minima among the candidates that could win, then the ends of any long valley."""
     n_columns, n_candidates, n_rows = grid.basis.shape
-    block = power_of_two(min(2**19 // (n_candidates * max(n_columns - 1, 2) ** 2), 128))
-    block = breadth() * block if survey.curve.is_shared or len(members) > 4 else 1
+    block = room = 1
+    if survey.curve.is_shared or len(members) > 4:  # a block's scores stay in the cache
+        block = breadth() * power_of_two(min(2**17 // (n_candidates * max(n_columns - 1, 2) ** 2), 64))
+        room = max(block, breadth() * power_of_two(2**16 // n_rows))
     margin = np.array(
         [1.0, 3.0]
         if survey.problem.has_unit_dispersion
         else [1.0 + 4 / max(n_rows - survey.given.shape[1], 1), 0.0]
     )
-    bounds, minima, close = survey.linear_bounds(members), [], []
-    for first in range(0, len(members), block):
-        part = slice(first, min(first + block, len(members)))
+    choice, found = Choice(bool(grid.basis[0].any()), n_picks, block), []
+    weight, bounds = picture.weight, survey.linear_bounds(members)
+    for first in range(0, len(members), room):
+        count = min(room, len(members) - first)
 
-        def cut(array: NDArray, part: slice = part) -> NDArray:
-            return array if len(array) == 1 else pad(array[part], block)
+        def cut(array: Any, part: slice = slice(first, first + room)) -> Any:
+            return array if array is None or len(array) == 1 else pad(array[part], room)
 
-        limits = [None if bound is None else cut(bound).T for bound in bounds]
-        scores = score_grid(
-            grid.has_constant,
-            list(grid.basis),
-            grid.neighbours,
-            cut(picture.weight),
-            pad(picture.response[part], block),
-            limits,
-            margin,
-        )
-        minima.append(_gathered(scores, scores.is_worth_polishing, part))
-        if grid.depth is not None:
-            close.append(_gathered(scores, scores.is_close, part))
-    picks = _best_few(join(minima), n_picks)
-    return picks if grid.depth is None else join([picks, *_valley_ends(join(close), grid.depth)])
-
-
-def _valley_ends(close: _Picks, depth: NDArray) -> list[_Picks]:
-    """Along a flat valley the true loss may have minima that the quadratic one lacks."""
-
-    def firsts(*keys: NDArray) -> _Picks:
-        order = np.lexsort((*keys, close.member))
-        return take(close, order[np.diff(close.member[order], prepend=-1) > 0])
-
-    middle = depth[firsts(close.score).candidate]
-    ends = [firsts(close.score, sign * depth[close.candidate]) for sign in (1, -1)]
-    return [take(end, np.abs(depth[end.candidate] - middle) > 0.15) for end in ends]
-
-
-def _gathered(scores: Scores, mask: NDArray, part: slice) -> _Picks:
-    is_kept = np.array(mask)[:, : part.stop - part.start]
-    is_kept[0] |= ~is_kept.any(0)  # a member with no finite candidate still gets its verdict
-    candidate, member = np.divmod(np.flatnonzero(is_kept), is_kept.shape[1])
-    linear = np.array([np.asarray(beta)[candidate, member] for beta in scores.linear])
-    score = np.asarray(scores.score)[candidate, member]
-    return _Picks(member + part.start, candidate, score, linear.reshape(-1, len(member)).T)
-
-
-def _best_few(picks: _Picks, count: int) -> _Picks:
-    """Each member's best, in order. Equal scores are taken for the same curve."""
-    picks = take(picks, np.lexsort((picks.score, picks.member)))
-    is_new = np.diff(picks.member, prepend=-1) > 0
-    picks = take(picks, is_new | (np.diff(picks.score, prepend=0) > 1e-10 * picks.score))
-    return take(
-        picks, np.arange(len(picks.member)) - np.searchsorted(picks.member, picks.member) < count
-    )
+        response = pad(picture.response[first : first + room], room)
+        arrays = (cut(weight), response, [*map(cut, bounds)])
+        found.append(np.asarray(choose(choice, grid, arrays, margin, np.array(count)))[:count])
+    table = np.concatenate(found)
+    member, place = np.nonzero(table[..., 0] >= 0)
+    picks = table[member, place]
+    return _Picks(member, picks[:, 0].astype(int), picks[:, 1:])
 
 
 def _flattened(basis: NDArray, candidate: NDArray, level: NDArray) -> NDArray:

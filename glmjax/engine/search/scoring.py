@@ -4,30 +4,20 @@ The loss is taken as quadratic around each member's own responses. The parameter
 linearly are then solved for, and every sum over rows is a matrix product.
 """
 
-from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ..._types import Array, NDArray
+from ..._types import Array
 from ...compiling import compiled
 from ...derivatives import jacobian
 from ...problem.function import Function
 from ..step import diagonal, solve
 
 _MOST_UNROLLED = 4
-_WORST = 1e300
-
-
-class Scores(NamedTuple):
-    """(candidates, members)."""
-
-    score: Any
-    is_worth_polishing: Any
-    is_close: Any  # to the best, within the error of taking the loss as quadratic
-    linear: Any  # a list with one array for each linear parameter
+WORST = 1e300
 
 
 @compiled(2)
@@ -60,14 +50,14 @@ def basis_of(
 def _bounded_solve(gram: Any, rhs: list[Array], lower: Array, upper: Array) -> list[Array]:
     """Least squares within bounds, nearly: solve, clip, then relax one entry at a time.
 
-    The system is given entry by entry, each an array over candidates and members.
+    The system is given entry by entry, each an array over members and candidates.
     """
     size = len(rhs)
     if size > _MOST_UNROLLED:
         matrix = jnp.array(gram) * (1 + 1e-10 * np.eye(size)[:, :, None, None])
         matrix = jnp.broadcast_to(matrix, (size, size, *rhs[0].shape))
         solved = solve(matrix, jnp.stack(rhs), diagonal(matrix) > 0)
-        return list(solved if lower is None else jnp.clip(solved, lower[:, None], upper[:, None]))
+        return list(solved if lower is None else jnp.clip(solved, lower, upper))
     rows = [[*gram[j], rhs[j]] for j in range(size)]
     for j in range(size):
         pivot = jnp.where(rows[j][j] > 1e-10 * gram[j][j], 1 / rows[j][j], 0.0)
@@ -80,36 +70,37 @@ def _bounded_solve(gram: Any, rhs: list[Array], lower: Array, upper: Array) -> l
     if lower is None:
         return beta
     beta = [jnp.clip(beta[j], lower[j], upper[j]) for j in range(size)]
+    ease = [jnp.where(gram[j][j] > 0, 1 / gram[j][j], 0.0) for j in range(size)]
     for j in [*range(size), *range(size - 1)] if size > 1 else []:
         rest = rhs[j] - sum(gram[j][k] * beta[k] for k in range(size) if k != j)
-        beta[j] = jnp.clip(jnp.where(gram[j][j] > 0, rest / gram[j][j], 0.0), lower[j], upper[j])
+        beta[j] = jnp.clip(rest * ease[j], lower[j], upper[j])
     return beta
 
 
-def _least_squares(
+def least_squares(
     has_constant: bool, basis: Any, weight: Array, response: Array, bounds: Any
 ) -> tuple[Array, list[Array]]:
-    """Half the weighted sum of squares, and the linear parameters, as (candidates, members).
+    """Half the weighted sum of squares, and the linear parameters, as (members, candidates).
 
-    `weight` is (members or 1, rows), `response` (members, rows), and `bounds` (linear, members).
+    `weight` is (members or 1, rows), `response` (members, rows), and `bounds` (members or 1, linear).
     """
     size, weighted = len(basis) - 1, weight * response
 
     def products(a: int, b: int) -> Array:
-        return (basis[a] * basis[b]) @ weight.T
+        return weight @ (basis[a] * basis[b]).T
 
     half = {(j, k): products(j + 1, k + 1) for j in range(size) for k in range(j + 1)}
     gram = [[half[max(j, k), min(j, k)] for k in range(size)] for j in range(size)]
     rhs = [
-        basis[j] @ weighted.T - (products(j, 0) if has_constant else 0) for j in range(1, size + 1)
+        weighted @ basis[j].T - (products(j, 0) if has_constant else 0) for j in range(1, size + 1)
     ]
-    beta = _bounded_solve(gram, rhs, *bounds)
-    score = (weighted * response).sum(-1) / 2
+    beta = _bounded_solve(gram, rhs, *[b if b is None else b.T[..., None] for b in bounds])
+    score = (weighted * response).sum(-1, keepdims=True) / 2
     if has_constant or not size:
-        score += products(0, 0) / 2 - basis[0] @ weighted.T
+        score += products(0, 0) / 2 - weighted @ basis[0].T
     for j in range(size):
         score += beta[j] * (sum(gram[j][k] * beta[k] for k in range(size)) / 2 - rhs[j])
-    return jnp.where(jnp.isfinite(score), jnp.abs(score), _WORST), beta
+    return jnp.where(jnp.isfinite(score), jnp.abs(score), WORST), beta
 
 
 @compiled(2)
@@ -126,33 +117,10 @@ def best_of_families(
 ) -> Array:
     """From one member's (families, candidates, parameters), the best of each family."""
     flat = thetas.reshape(-1, thetas.shape[-1])
-    score, beta = _least_squares(
+    score, beta = least_squares(
         True, basis_of(function, linear, flat, inputs, rows), weight, response, bounds
     )
     for entry, values in zip(linear, beta, strict=True):
-        flat = flat.at[:, entry].set(values[:, 0])
-    best = jnp.where(is_wanted, score.reshape(is_wanted.shape), _WORST).argmin(1)
+        flat = flat.at[:, entry].set(values[0])
+    best = jnp.where(is_wanted, score.reshape(is_wanted.shape), WORST).argmin(1)
     return flat.reshape(thetas.shape)[np.arange(len(best)), best]
-
-
-@compiled(1)
-def score_grid(
-    has_constant: bool,
-    basis: list[NDArray],
-    neighbours: NDArray,
-    weight: Array,
-    response: Array,
-    bounds: Any,
-    margin: NDArray,
-) -> Scores:
-    """A candidate is worth polishing if it beats its neighbours, and if their rise suggests that
-    polishing could bring it close to the best: below `margin[0] * best + margin[1]`."""
-    score, beta = _least_squares(has_constant, basis, weight, response, bounds)
-    tilt = 1 + 1e-12 * np.linspace(0, 1, len(score))[:, None]  # so that a plateau has one minimum
-    score = jax.lax.optimization_barrier(score * tilt)
-    around = [score.at[column].get(mode="promise_in_bounds") for column in neighbours.T]
-    promise = 2 * score - sum(jnp.where(a < _WORST, a, score) for a in around) / len(around)
-    is_minimum = (score <= reduce(jnp.minimum, around)) & (score < _WORST)
-    best = score.min(0)
-    close = margin[0] * best + margin[1]
-    return Scores(score, is_minimum & (promise <= close + 0.1 * best), score <= close, beta)

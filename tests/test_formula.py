@@ -69,6 +69,9 @@ def test_agrees_with_statsmodels(frame, formula):
         "~ side + C(side) + flag * C(half)",
         "~ C(flag) * ordered + lone + lone:x",
         "~ np.log(x) * group + I(x**2) + I(w > 1) + np.where(x > 2, x, 0) + `other count`",
+        "~ bs(x, df=4) * group + poly(w, 2):C(side) + center(x) + scale(w):poly(x, 1)",
+        "~ bs(x, df=5, include_intercept=True) * C(side) + cr(w, df=3) + cc(x, df=3):w",
+        "~ 0 + bs(x, df=5, include_intercept=True) + group + np.exp(center(w))",
         "~ C(mixed) + gappy * C(gappy_number)",
     ],
 )

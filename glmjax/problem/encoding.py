@@ -68,8 +68,9 @@ class Encoding:
         variables = {name: columns[name] for name in self.variables}
         vectors, others = vectors_of(variables, n_rows, self._in_categories())
         if not (self.constants or others):  # the caller's names may mean anything
-            with contextlib.suppress(Exception), np.errstate(all="ignore"):  # formulaic says why
-                encoded = multiplied_out(self.terms, vectors, self.levels)
+            # After any failure formulaic tries again, and says what is wrong.
+            with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+                encoded = multiplied_out(self.terms, vectors, self.levels, self.transforms)
                 if encoded and (not self.levels or encoded.levels == self.levels):
                     return encoded
         return self._by_formulaic(vectors, {**self.constants, **others}, n_rows, argument)

@@ -14,7 +14,6 @@ Term = tuple[tuple[str, str], ...]  # each factor's text, and "literal", "lookup
 INTERCEPT: Term = (("1", "literal"),)
 
 _FROM_NUMPY = ("sqrt", "sin", "cos", "tan", "log1p", "pi")
-_ARITHMETIC = {*_FROM_NUMPY, "I", "np", "log", "log2", "log10", "exp", "exp2"}
 _CALLS = {
     *_FROM_NUMPY,
     *("C", "I", "Q", "bs", "cc", "cr", "cs", "center", "scale", "standardize", "poly", "lag"),
@@ -76,14 +75,10 @@ def is_plain(text: str, known: Collection[str]) -> bool:
 
 
 @functools.lru_cache(maxsize=1024)
-def is_arithmetic(text: str, variables: tuple[str, ...]) -> bool:
-    """Whether it combines `variables` row by row, with no transform that learns from the data."""
+def is_numerical(text: str, variables: tuple[str, ...]) -> bool:
+    """Whether it is arithmetic and standard transforms of `variables`, and makes no categories."""
     names = set(names_of(text))
-    return (
-        is_plain(text, variables)
-        and bool(names - _ARITHMETIC)
-        and names <= {*variables, *_ARITHMETIC}
-    )
+    return is_plain(text, variables) and "C" not in names and not names.isdisjoint(variables)
 
 
 def as_formula(terms: tuple[Term, ...]) -> Any:

@@ -8,9 +8,11 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import glmjax as gj
-from glmjax.engine import search, solver, strategy
+from glmjax.engine import linear, search, solver, strategy
 from glmjax.engine.objectives import Dense
 from glmjax.engine.terms import Noise
+from glmjax.problem import arrays
+from glmjax.problem.design import read_design
 from glmjax.problem.problem import Problem
 
 ANGLES = np.tile(np.arange(16), 12) * np.pi / 8
@@ -57,6 +59,79 @@ def test_shared_design_with_own_columns_rough_passes_and_stragglers(rng, monkeyp
     use_general_path(monkeypatch)
     general = gj.glm({"own": gj.each(own[:, :, :3]), "shared": X}, Y[:, :3], family="poisson")
     assert_same(fast[:3], general)
+
+
+def awkward(kind, rng, rows=20_000, members=8):
+    """The arguments of a `glm` that is large enough to be steered by rough passes."""
+    X = rng.normal(size=(rows, 13))
+    time, options = np.arange(rows), {"family": "poisson"}
+    if kind == "rare indicators":
+        X[:, 0], X[:, 1] = (time > 9_100) & (time < 9_160), time % 997 == 0
+    if kind == "smooth basis":
+        X = np.exp(-((time[:, None] / rows * 12 - np.arange(13)) ** 2) * 2)
+    eta = X @ rng.normal(0, 0.25, (13, members)) - (4.5 if kind == "sparse" else 0)
+    Y = rng.poisson(np.exp(eta))
+    if kind == "uncentred":
+        X = X + 300 * np.arange(13)
+    if kind == "badly scaled":
+        X = X * 10.0 ** np.linspace(-24, 24, 13)
+    if kind == "collinear":
+        X[:, 2] = X[:, 0] - X[:, 1]
+    if kind == "separated":
+        X[:, 0] = time % 40 == 0
+        Y[::40, :3] = 0
+    if kind == "missing":
+        Y[:, 0], Y[:15_000, 1] = 0, 200
+        options["where"] = (rng.random(Y.shape) < 0.7) & (Y < 200)
+    if kind in ("logit", "cauchit"):
+        X, Y, options = X.astype(np.float32), Y > 0, {"family": "binomial", "link": kind}
+    if kind == "bounded":
+        options |= {"bounds": {"x0": (0, None), "x1": (None, -0.1)}, "fixed": {"x2": 0.5}}
+    if kind == "elastic net":
+        options["penalty"] = gj.ElasticNet(0.1, 0.7)
+    return X, Y, options
+
+
+REGULAR = ["sparse", "rare indicators", "smooth basis", "logit", "bounded", "elastic net"]
+IRREGULAR = ["uncentred", "badly scaled", "collinear", "separated", "missing", "cauchit"]
+
+
+@pytest.mark.filterwarnings("ignore::glmjax.FitWarning")
+@pytest.mark.parametrize("kind", REGULAR + IRREGULAR)
+def test_steering_changes_nothing_but_the_number_of_exact_passes(kind, rng, monkeypatch):
+    X, Y, options = awkward(kind, rng)
+    exact_steps, finish = [], linear._finish
+
+    def counted(solver, start, steps):
+        run = finish(solver, start, steps)
+        assert (steps > 0).all()
+        exact_steps.extend(run.steps - steps)
+        return run
+
+    with monkeypatch.context() as patch:
+        patch.setattr(linear, "_finish", counted)
+        steered = gj.glm(X, Y, **options)
+    assert kind in IRREGULAR or max(exact_steps) <= 1
+    monkeypatch.setattr(strategy, "_WORTH_STEERING", np.inf)
+    plain = gj.glm(X, Y, **options)
+    assert list(steered.status) == list(plain.status)
+    is_finite = plain.status != "diverged"
+    assert_same(steered[is_finite], plain[is_finite])
+    assert_allclose(steered.deviance, plain.deviance, rtol=1e-10, atol=1e-8)
+
+
+@pytest.mark.parametrize("odd", [0, 256, -1])
+def test_large_inputs_are_copied_whole_by_several_threads(odd, rng):
+    counts = rng.poisson(3, (30_001, 40))
+    counts[-1, 7] = odd
+    copy = arrays.copy_rows_last(counts.T)
+    assert copy.dtype == (counts.dtype if odd else np.uint8) and (copy == counts.T).all()
+    X = rng.normal(size=counts.shape)
+    design = read_design({"a": X[:, :30], "b": counts, "c": X[:, 30]}, True, ())
+    assert (design.shared[:, 1:] == np.column_stack([X[:, :30], counts, X[:, 30]])).all()
+    X[-1, 3] = np.inf
+    with pytest.raises(ValueError, match="row 30000 of 'x3'"):
+        gj.glm(X, counts)
 
 
 def test_the_sizes_that_a_gpu_takes(rng, monkeypatch):

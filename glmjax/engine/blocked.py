@@ -10,6 +10,7 @@ import numpy as np
 
 from .._types import Array
 from .objectives import Data, Local, Objective
+from .terms import Terms
 
 _einsum = partial(jnp.einsum, precision="highest")
 
@@ -17,7 +18,19 @@ _einsum = partial(jnp.einsum, precision="highest")
 class Shared(NamedTuple):
     columns: Any  # (rows, shared columns)
     order: Any  # where each parameter lies among the shapes, shared columns and own columns
-    pace: Any  # the blocks that hold data; the stride over them; 1 for a float64 Hessian
+    n_blocks: Any  # that hold data
+
+
+class Sample(NamedTuple):
+    """The blocks `i * stride`, for each `i` below `count`.
+
+    Only those with `i % spacing == phase` add to the information, which stands in for the Hessian.
+    """
+
+    count: Any  # type: ignore[assignment]
+    stride: Any
+    spacing: Any
+    phase: Any
 
 
 class _Segment(NamedTuple):
@@ -33,115 +46,135 @@ class _Segment(NamedTuple):
     def axes(self, letter: str) -> str:
         return f"n{letter}" if self.columns.ndim == 2 else f"l{letter}n"
 
+    def sums(self, values: Array) -> Array:
+        """Σ value · column, from (lanes, channels, rows)."""
+        if values.shape[:2] == (1, 1) and self.columns.ndim == 2:  # quicker than XLA's product
+            return (values[0, 0, :, None] * self.columns).sum(0)[None, None]
+        return _einsum(f"lcn,{self.axes('a')}->lca", values, self.columns)
+
+    def products(self, weights: Array, other: "_Segment") -> Array:
+        """Σ weight · column · other column, from (lanes, matrices, channels, channels, rows)."""
+        weighted = _einsum(f"lmcdn,{self.axes('a')}->lmcdan", weights, self.columns)
+        return _einsum(f"lmcdan,{other.axes('b')}->lmcdab", weighted, other.columns)
+
 
 @dataclass(frozen=True)
 class Blocked(Objective):
     block: int
     pairs_columns: bool  # their products then serve every lane, in one matrix product
-    has_rough_passes: bool  # with a float32 Hessian, which is enough to steer by
 
     @property
     def is_linear(self) -> bool:
         return True
 
     def __call__(self, data: Data, theta: Array, members: Array, barrier: Array) -> Local:
-        order, (n_blocks, stride, _) = data.shared.order, data.shared.pace
+        return self.over_blocks(data, theta, members, barrier, None)
+
+    def over_blocks(
+        self, data: Data, theta: Array, members: Array, barrier: Array, sample: Sample | None
+    ) -> Local:
+        """Sums over every block or a `sample`, each block worked in the type of `theta`."""
+        order = data.shared.order
         inner = theta[:, jnp.argsort(order)] if data.inputs is not None else theta
-        sums_of = jax.jit(partial(self._sums, data, inner, members, barrier))  # traced once
+        # Each is traced once.
+        slopes_of = jax.jit(partial(self._slopes, data, inner, members, barrier))
+        products_of = jax.jit(partial(self._products, sample is None))
+
+        def add_block(i: Array, totals: tuple[Any, Any]) -> tuple[Any, Any]:
+            slopes, *block = slopes_of((i if sample is None else i * sample.stride) * self.block)
+
+            def add_products(total: Any) -> Any:
+                return _added(total, products_of(*block))
+
+            if sample is None:
+                return _added(totals[0], slopes), add_products(totals[1])
+            is_chosen = jax.lax.rem(i, sample.spacing) == sample.phase
+            products = jax.lax.cond(is_chosen, add_products, lambda total: total, totals[1])
+            return _added(totals[0], slopes), products
+
         if len(data.shared.columns) == self.block:
-            sums = sums_of(0)
+            slopes, *block = slopes_of(0)
+            products = products_of(*block)
         else:
-            count = -(-n_blocks // stride)
-            zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(sums_of, 0))
-
-            def add_block(i: Array, total: Any) -> Any:
-                return jax.tree.map(jnp.add, total, sums_of(i * stride * self.block))
-
-            sums = jax.lax.fori_loop(0, count, add_block, zeros)
-            sums = jax.tree.map(lambda total: total * (n_blocks / count), sums)
-        totals, gradient, products = sums
-        matrices = _assembled(products)
+            slopes, *block = jax.eval_shape(slopes_of, 0)
+            shapes = slopes, jax.eval_shape(products_of, *block)
+            zeros = jax.tree.map(lambda like: jnp.zeros(like.shape), shapes)
+            count = data.shared.n_blocks if sample is None else sample.count
+            slopes, products = jax.lax.fori_loop(0, count, add_block, zeros)
+        (loss, size, gradient), matrices = slopes, _assembled(products)
         if data.inputs is not None:
             gradient, matrices = gradient[:, order], matrices[:, :, order][..., order]
-        return Local(totals[0], totals[1], gradient, matrices[:, 0], matrices[:, -1])
+        return Local(loss.sum(1), size.sum(1), gradient, matrices[:, 0], matrices[:, -1])
 
-    def _sums(
+    def _segments(self, shared: Array, own: Array | None) -> list[_Segment]:
+        """In the order of `Shared.order`."""
+        split = self.n_shapes
+        shapes = [_Segment(slice(split), jnp.ones((self.block, 1), shared.dtype))] if split else []
+        return shapes + [_Segment(slice(split, None), c) for c in (shared, own) if c is not None]
+
+    def _slopes(
         self, data: Data, theta: Array, members: Array, barrier: Array, row: Array | int
-    ) -> tuple[Array, Array, dict[tuple[int, int], Array]]:
-        """For the block that begins at `row`: the loss and its size, gradient and products."""
+    ) -> tuple[tuple[Array, ...], Terms, Array, Array | None]:
+        """For the block that begins at `row`: what to add up, its terms and its columns."""
 
         def of_lanes(array: Array) -> Array:
+            shape = (*array.shape[1:-1], self.block)
+
             def cut(member: Array | int) -> Array:
-                starts, shape = (
-                    [member, *[0] * (array.ndim - 2), row],
-                    (1, *array.shape[1:-1], self.block),
+                starts = [member, *[0] * (array.ndim - 2), row]
+                part = jax.lax.dynamic_slice(
+                    array, starts, (1, *shape), allow_negative_indices=False
                 )
-                return jax.lax.dynamic_slice(array, starts, shape, allow_negative_indices=False)[
-                    0
-                ].astype(float)
+                return part[0].astype(theta.dtype)
 
             if len(array) == 1:
-                return jnp.broadcast_to(cut(0), (len(members), *array.shape[1:-1], self.block))
+                return jnp.broadcast_to(cut(0), (len(members), *shape))
             return jax.vmap(cut)(members)
 
         split, n_predictors = self.n_shapes, self.noise.family.n_predictors
         shared = jax.lax.dynamic_slice_in_dim(
             data.shared.columns, row, self.block, allow_negative_indices=False
-        )
-        segments = [_Segment(slice(split, None), shared)]
-        if data.inputs is not None:
-            segments.append(_Segment(slice(split, None), of_lanes(data.inputs)))
-        eta, first = jnp.zeros(()), split
-        for segment in segments:
+        ).astype(theta.dtype)
+        rows, own = jax.tree.map(of_lanes, (data.rows, data.inputs))
+        segments = self._segments(shared, own)
+        eta, first = jnp.zeros((), theta.dtype), split
+        for segment in segments[bool(split) :]:
             last = first + n_predictors * segment.width
             coef = theta[:, first:last].reshape(len(theta), n_predictors, segment.width)
             eta, first = eta + _einsum(f"lca,{segment.axes('a')}->lcn", coef, segment.columns), last
-        rows = jax.tree.map(of_lanes, data.rows)
         terms = jax.vmap(self.noise.terms)(rows, theta[:, :split], eta, barrier)
-
-        if split:
-            segments.insert(0, _Segment(slice(split), jnp.ones((self.block, 1))))
-        slopes = [
-            _einsum(f"lcn,{s.axes('a')}->lca", terms.score[:, s.channels], s.columns)
-            for s in segments
-        ]
+        slopes = [s.sums(terms.score[:, s.channels]) for s in segments]
         gradient = jnp.concatenate([part.reshape(len(theta), -1) for part in slopes], axis=1)
-        weights = terms.information[:, None]
-        if not self.noise.is_canonical:
-            weights = jnp.stack([terms.hessian, terms.information], axis=1)
-        products_in = partial(self._products, weights, segments)
-        if self.has_rough_passes:
-            products = jax.lax.cond(
-                data.shared.pace[2] > 0,
-                partial(products_in, float),
-                partial(products_in, jnp.float32),
-            )
-        else:
-            products = products_in(float)
-        return jnp.stack([terms.loss, terms.size]) @ np.ones(self.block), gradient, products
+        return (terms.loss, terms.size, gradient), terms, shared, own
 
     def _products(
-        self, weights: Array, segments: list[_Segment], dtype: type
+        self, needs_hessian: bool, terms: Terms, shared: Array, own: Array | None
     ) -> dict[tuple[int, int], Array]:
-        """Σ weight · column · column for each pair of segments, from weights of shape
-        (lanes, matrices, channels, channels, rows)."""
-        weights = weights.astype(dtype)
-        products = {}
+        """Σ weight · column · column for each pair of segments."""
+        weights = terms.information[:, None]  # (lanes, matrices, channels, channels, rows)
+        if needs_hessian and not self.noise.is_canonical:
+            weights = jnp.stack([terms.hessian, terms.information], axis=1)
+        segments, products = self._segments(shared, own), {}
         for i, a in enumerate(segments):
             for j, b in enumerate(segments[: i + 1]):
-                part, left, right = (
-                    weights[:, :, a.channels, b.channels],
-                    a.columns.astype(dtype),
-                    b.columns.astype(dtype),
-                )
-                if i == j and left.ndim == 2 and self.pairs_columns:
-                    first, second = np.triu_indices(a.width)
-                    sums = _einsum("pn,lmcdn->lmcdp", left.T[first] * left.T[second], part)
+                part = weights[:, :, a.channels, b.channels]
+                if i == j and a.columns.ndim == 2 and self.pairs_columns:
+                    products[i, j] = _einsum("lmcdn,pn->lmcdp", part, _pairs(a.columns))
                 else:
-                    weighted = _einsum(f"lmcdn,{a.axes('a')}->lmcdan", part, left)
-                    sums = _einsum(f"lmcdan,{b.axes('b')}->lmcdab", weighted, right)
-                products[i, j] = sums.astype(float)
+                    products[i, j] = a.products(part, b)
         return products
+
+
+def _added(totals: Any, parts: Any) -> Any:
+    return jax.tree.map(jnp.add, totals, parts)
+
+
+def _pairs(columns: Array) -> Array:
+    """(pairs, rows): each column times itself and each later one."""
+    first, second = np.triu_indices(columns.shape[1])
+    # The barrier makes XLA transpose them in memory, once, so that each product reads two runs.
+    columns = jax.lax.optimization_barrier(columns.T.ravel()).reshape(columns.shape[::-1])
+    return columns[first] * columns[second]
 
 
 def _assembled(products: dict[tuple[int, int], Array]) -> Array:

@@ -1,14 +1,13 @@
 """Fits of a linear predictor: starts, passes of rising precision, separation and collinearity."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .._types import NDArray
 from ..problem.design import Design
 from ..problem.problem import Problem
-from .blocked import Blocked
 from .conditioning import condition
 from .edge import can_cross_edge, mark_edge, settle_on_edge
 from .information import ILL_CONDITIONED, SINGULAR, inflation, inverse_root, spread
@@ -17,6 +16,7 @@ from .records import put, take
 from .solution import Solution, Status
 from .solver import Solver, continued
 from .starts import constant_predictor, filled, initial_shapes, mean_offset, to_predictor
+from .steering import approach
 from .verdict import estimated, first_verdict, information, is_level, mark, unsettled
 
 _RUNAWAY = 1e4  # times the variance under a constant mean
@@ -60,7 +60,8 @@ def _neutral_start(problem: Problem, is_needed: bool = False) -> NDArray:
     design = problem.predictor
     assert isinstance(design, Design)
     coef = np.zeros((problem.n_members, design.n_predictors, design.width))
-    level = constant_predictor(problem) - mean_offset(problem.rows, problem.link.name == "log")
+    offset = mean_offset(problem.compact_rows, problem.link.name == "log")
+    level = constant_predictor(problem) - offset
     is_needed = is_needed or can_cross_edge(problem) or problem.link.name.startswith("inverse")
     if design.has_intercept:
         coef[:, :, 0] = level
@@ -95,7 +96,7 @@ def _descend(solver: Solver, neutral: NDArray) -> Run:
         if problem.hint is None
         else filled(problem.hint, problem.parameters.start)
     )
-    start, steps, peak = _approach(solver, filled(given, neutral))
+    start, steps, peak = approach(solver, filled(given, neutral))
     run = _finish(solver, start, steps)
     run.peak[:] = np.fmax(run.peak, peak)
     if is_level(run).all():
@@ -126,36 +127,6 @@ def _finish(solver: Solver, start: NDArray, steps: NDArray) -> Run:
         more = rest.run(places, run.theta[going], max_steps=problem.max_steps - run.steps[going])
         put(run, going, continued(take(run, going), more))
     return run
-
-
-def _approach(solver: Solver, start: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """Come close with cheap passes: on a sample of the rows, then with a float32 Hessian."""
-    problem, objective = solver.problem, solver.objective
-    members, steps = np.arange(len(start)), np.zeros(len(start), int)
-    peak = np.zeros(start.shape)
-    if not isinstance(objective, Blocked) or problem.max_steps < 50:
-        return start, steps, peak
-    size = problem.parameters.size
-    sample = size * (150 if problem.n_rows > 600 * size else 50)  # rows
-    stride = min(problem.n_rows // max(sample, 3 * objective.block), 32)
-    unit = problem.dispersion_guess
-    stages: list[tuple[int, Any, int]] = []  # the stride, the tolerance and the most steps
-    if stride > 2:
-        stages.append((stride, size * stride * unit, 15))
-    if stride > 16:
-        stages.append((3, np.inf, 0))
-    if objective.has_rough_passes:  # one step squares what is left, relative to the rows
-        stages.append((1, 2e-7 * problem.n_rows * unit, 3))
-    is_trusted = np.ones(len(start), bool)
-    for stride, tolerance, limit in stages:
-        run = solver.run(
-            members, start, tolerance=tolerance, max_steps=limit, stride=stride, is_precise=False
-        )
-        is_trusted = is_trusted & is_level(run) if stride > 1 else run.exit != Exit.INVALID
-        reached = np.where(is_level(run)[:, None], run.polished, run.theta)
-        start = np.where(is_trusted[:, None], reached, start)
-        steps, peak = steps + run.steps.astype(int) + 1, np.fmax(peak, run.peak)
-    return start, steps, peak
 
 
 def _information_at_rest(solver: Solver, members: NDArray) -> NDArray:

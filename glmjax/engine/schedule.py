@@ -1,6 +1,5 @@
 """Where and how the chunks of a job run."""
 
-import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -14,6 +13,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from ..problem.threads import N_THREADS
 from . import remote
 from .checkpoint import Checkpoint, read_folder
 from .devices import read_devices, shard_tasks
@@ -21,9 +21,6 @@ from .progress import Progress, read_progress
 
 Result = TypeVar("Result")
 
-N_THREADS = (
-    len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-)
 _THREADS = ThreadPoolExecutor(N_THREADS, "glmjax")
 _LARGEST_BUNDLE = 16
 _CHECKPOINT_WIDTH = 16  # stands for the number of workers, which may differ when a job resumes

@@ -46,7 +46,7 @@ class Solver:
         self._settings = Settings(
             self.objective, problem.parameters.size, self.sizes.lanes, is_constrained, has_l1
         )
-        self._data = self._pack()
+        self.data = self._pack()
 
     def _pack(self) -> Data:
         problem, predictor = self.problem, self.problem.predictor
@@ -58,7 +58,8 @@ class Solver:
                 return None
             return pad(array, room if is_own or len(array) > 1 else 1, *array.shape[1:-1], n_rows)
 
-        rows = Rows(padded(problem.rows.y, True), *map(padded, problem.rows[1:]))
+        rows = problem.compact_rows if isinstance(self.objective, Blocked) else problem.rows
+        rows = Rows(padded(rows.y, True), *map(padded, rows[1:]))
         inputs: Any
         shared = None
         if isinstance(predictor, Curve):
@@ -66,7 +67,8 @@ class Solver:
         elif isinstance(self.objective, Blocked):
             inputs = padded(predictor.own, True)
             order = None if inputs is None else _parameter_order(predictor, problem.n_shapes)
-            shared = Shared(predictor.padded, order, None)
+            n_blocks = np.array(-(-problem.n_rows // self.objective.block))
+            shared = Shared(predictor.padded, order, n_blocks)
         else:
             inputs = padded(predictor.matrices().astype(float))
         if problem.firth:
@@ -88,8 +90,6 @@ class Solver:
         barrier: NDArray | float = 0.0,
         damping: float | None = None,
         max_steps: NDArray | int | None = None,
-        stride: int = 1,
-        is_precise: bool = True,
     ) -> Run:
         """Minimise from each `start`, keeping its `held` entries as they are."""
         problem, size = self.problem, self.problem.parameters.size
@@ -101,10 +101,7 @@ class Solver:
             start = np.clip(problem.parameters.within_arcs(start, lower, upper), lower, upper)
         if held is not None:
             lower, upper = np.where(held, start, lower), np.where(held, start, upper)
-        l1 = l2 = np.zeros(())
-        if problem.penalty is not None:
-            penalty, n = problem.penalty.take(members), problem.total_weight[members, None]
-            l1, l2 = penalty.l1 * n, penalty.l2 * n
+        l1, l2 = self.strengths(members)
         if damping is None:
             damping = 0.0 if self.objective.is_linear else 1e-3
         limit = problem.max_steps if max_steps is None else max_steps
@@ -115,19 +112,22 @@ class Solver:
         count, room = len(members), self.sizes.tasks
         table = np.zeros((max(-(-count // room), 1) * room, width(Task, size)))
         put(unpack(Task, table, size), slice(count), task)
-        data = self._data
-        if isinstance(self.objective, Blocked):
-            pace = np.array([-(-problem.n_rows // self.objective.block), stride, is_precise])
-            data = data._replace(shared=data.shared._replace(pace=pace))
         results = np.empty((count, width(Run, size)))
         for first in range(0, count, room):
             n_tasks = min(room, count - first)
             tasks = table[first : first + room]
-            done = launch(minimise, self._settings, data, tasks, np.array(n_tasks))
+            done = launch(minimise, self._settings, self.data, tasks, np.array(n_tasks))
             results[first : first + n_tasks] = np.asarray(done)[:n_tasks]
         run = unpack(Run, results, size)
         run.loss[run.exit == Exit.INVALID] = np.inf
         return run._replace(pinned=run.pinned > 0)
+
+    def strengths(self, members: NDArray) -> tuple[NDArray, NDArray]:
+        """The lasso's and the ridge's, in the units of the loss."""
+        if self.problem.penalty is None:
+            return np.zeros(()), np.zeros(())
+        penalty, n = self.problem.penalty.take(members), self.problem.total_weight[members, None]
+        return penalty.l1 * n, penalty.l2 * n
 
     def evaluate(self, members: NDArray, theta: NDArray) -> Run:
         """The loss and its derivatives at `theta`."""

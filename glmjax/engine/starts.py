@@ -17,7 +17,7 @@ def inner_mean(problem: Problem) -> NDArray:
     mean, (low, high) = problem.mean_response, problem.family.mean_range
     if not problem.family.reaches_edge:
         return mean
-    margin = np.minimum(0.5 / problem.rows.weight.sum(-1), 0.25)
+    margin = np.minimum(0.5 / problem.compact_rows.weight.sum(-1), 0.25)
     return np.where(mean <= low, low + margin, np.where(mean >= high, high - margin, mean))
 
 
@@ -33,7 +33,7 @@ def to_predictor(problem: Problem, mean: NDArray) -> NDArray:
 
 def constant_predictor(problem: Problem) -> NDArray:
     """The (members, predictors) that fit best as constants, with the shapes at their start."""
-    family, rows = problem.family, problem.rows
+    family, rows = problem.family, problem.compact_rows
     if isinstance(family, Ordinal):
         return np.zeros((problem.n_members, 1))
     if isinstance(family, Categorical):
@@ -55,7 +55,7 @@ def mean_offset(rows: Rows, is_log: bool = False) -> NDArray | float:
 
 def initial_shapes(problem: Problem) -> NDArray:
     """(members, shapes), as given or from the moments of the responses."""
-    family, rows = problem.family, problem.rows
+    family, rows = problem.family, problem.compact_rows
     if isinstance(family, Ordinal):
         at_least = 1 - np.cumsum(family.class_shares(rows.y, rows.weight), axis=1)[:, :-1]
         shapes = problem.link.link(at_least) - mean_offset(rows)

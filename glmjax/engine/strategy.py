@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 
+from ..families.exponential import Gaussian
 from ..problem.arrays import padded_size
 from ..problem.curve import Curve
 from ..problem.design import Design
@@ -15,7 +16,7 @@ from .terms import Noise
 
 _MOST_UNROLLED = 8  # parameters
 _MOST_CURVED = 40  # beyond this many parameters second derivatives cost more than they save
-_WORTH_ROUGH_PASSES = 4096  # rows
+_WORTH_STEERING = 2**20  # lanes x rows x parameters
 _WORTH_WIDE_PASSES = 2**19  # rows x parameters²
 _WORTH_ALL_CORES = 2**30  # rows x parameters²
 _CHUNK_BYTES = 2**28
@@ -64,6 +65,14 @@ def sizes(problem: Problem, n_rows: int | None = None) -> Sizes:
     return Sizes(lanes, lanes, lanes)
 
 
+def is_worth_steering(problem: Problem, lanes: int) -> bool:
+    """Whether cheap passes save enough to pay for a program of their own."""
+    is_quadratic = isinstance(problem.family, Gaussian) and problem.link.name == "identity"
+    if problem.max_steps < 50 or (is_quadratic and problem.penalty is None):
+        return False
+    return lanes * padded_size(problem.n_rows) * problem.parameters.size >= _WORTH_STEERING
+
+
 def choose_objective(problem: Problem, lanes: int, exact_hessian: bool = False) -> Objective:
     noise, predictor = Noise(problem.family, problem.link), problem.predictor
     if problem.firth:
@@ -84,8 +93,9 @@ def _blocked(noise: Noise, design: Design, size: int, lanes: int) -> Blocked:
     n_rows, width = design.padded.shape
     pairs_columns = lanes * design.n_predictors**2 >= max(4, width / 4) and width <= 100
     # Small blocks stay in the cache, and XLA then leaves their products on this thread.
-    largest = breadth() * max(power_of_two(min(2**14 // lanes, 2**13 // size)), 128)
+    most = min(2**13 // lanes if lanes > 16 else 2**14 // lanes, 2**13 // size)
+    largest = breadth() * max(power_of_two(most), 128)
     if lanes == 1 and n_rows * size**2 > _WORTH_ALL_CORES:  # a lone fit has cores to spare
         largest = max(largest, 8192)
     block = n_rows if n_rows <= 2 * largest else min(largest, n_rows & -n_rows)
-    return Blocked(noise, block, pairs_columns, n_rows >= _WORTH_ROUGH_PASSES and size > 12)
+    return Blocked(noise, block, pairs_columns)

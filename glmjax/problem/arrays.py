@@ -11,6 +11,7 @@ import numpy as np
 from .._types import NDArray
 from .memory import require_memory
 from .tables import is_missing, library
+from .threads import over_pieces
 
 Value = TypeVar("Value")
 Members = slice | NDArray
@@ -68,18 +69,27 @@ def members_first(array: NDArray, batch: tuple[int, ...], argument: str) -> NDAr
 
 
 def copy_rows_last(array: NDArray) -> NDArray:
-    """A contiguous copy of a transposed view, made in pieces that stay in the cache.
+    """A contiguous copy of a transposed view. Many small counts take a byte each."""
+    n_rows = array.shape[-1]
 
-    Many small counts take a byte each.
-    """
-    is_small = (
-        array.dtype.kind == "i" and array.size > 2**16 and 0 <= array.min() <= array.max() < 256
-    )
-    copy = np.empty(array.shape, np.uint8 if is_small else array.dtype)
-    step = max(64, 2**15 // max(1, math.prod(array.shape[:-1])))
-    for row in range(0, array.shape[-1], step):
-        copy[..., row : row + step] = array[..., row : row + step]
-    return copy
+    def copied_as(dtype: Any) -> NDArray | None:
+        copy = np.empty(array.shape, dtype)
+
+        def fill(rows: slice) -> bool:
+            piece = array[..., rows]
+            if dtype != array.dtype:
+                if not 0 <= np.bitwise_or.reduce(piece, axis=None) < 256:
+                    return False
+                piece = piece.astype(dtype)
+            copy[..., rows] = piece
+            return True
+
+        return copy if all(over_pieces(fill, n_rows, array.size)) else None
+
+    if array.size <= 2**16:
+        return array.copy()
+    small = copied_as(np.uint8) if array.dtype.kind == "i" else None
+    return copied_as(array.dtype) if small is None else small  # type: ignore[return-value]
 
 
 def pick(array: Any, members: Members) -> Any:
@@ -144,9 +154,12 @@ def blank_rows(
     argument: str, values: NDArray, used: NDArray | None, names: Sequence[str] = ()
 ) -> NDArray | None:
     """Where (members, rows, ...) inputs hold NaN, which only rows that are not `used` may."""
-    with np.errstate(all="ignore"):
-        if values.dtype.kind != "f" or np.isfinite(values.sum(dtype=float)):
-            return None
+
+    def is_finite(rows: slice) -> bool:
+        return bool(np.isfinite(values[:, rows]).all())
+
+    if values.dtype.kind != "f" or all(over_pieces(is_finite, values.shape[1], values.size)):
+        return None
     blank = np.any(~np.isfinite(values), axis=tuple(range(2, values.ndim)))
     if used is None and np.isinf(values).any():
         raise ValueError(f"{argument}: row {np.argwhere(np.isinf(values))[0, 1]} holds infinity")

@@ -25,6 +25,7 @@ from .arrays import (
 from .parameters import Layout
 from .pooling import Groups, repeated_rows
 from .tables import column_names, columns_of, is_categorical, library
+from .threads import over_pieces
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,14 +229,15 @@ def _assemble(
         bool,
     )
     padded = aligned_zeros((padded_size(n_rows), int((~is_own).sum())))
-    padded[:n_rows, :intercept] = 1.0
-    filled, owns = int(intercept), []
-    for own, values in blocks:
-        if own:
-            owns.append(copy_rows_last(values.swapaxes(1, 2)))
-        else:
-            padded[:n_rows, filled : filled + values.shape[2]] = values[0]
-            filled += values.shape[2]
+    shared = padded[:n_rows]
+
+    def fill(rows: slice) -> None:
+        ones = np.ones((len(shared[rows]), int(intercept)))
+        parts = [values[0, rows] for own, values in blocks if not own]
+        np.concatenate([ones, *parts], axis=1, out=shared[rows])
+
+    over_pieces(fill, n_rows, shared.size)
+    owns = [copy_rows_last(values.swapaxes(1, 2)) for own, values in blocks if own]
     own_columns = None if not owns else owns[0] if len(owns) == 1 else np.concatenate(owns, axis=1)
     order = np.argsort(is_own, kind="stable")
     return Design(columns, n_rows, padded, own_columns, order, bool(intercept), blank=blank)

@@ -18,6 +18,7 @@ from .penalty import Penalty
 from .pooling import Groups
 
 _WORTH_POOLING = 20_000  # observations in a linear batch
+_WORTH_BYTES = 2**14  # rows; with fewer, one program serves responses of every type
 
 
 class Rows(NamedTuple):
@@ -90,14 +91,26 @@ class Problem:
         return rows._replace(y=rows.y / exposure, weight=rows.weight * exposure**power)
 
     @cached_property
+    def compact_rows(self) -> Rows:
+        """`rows`, but many responses that take a byte each stay so, even where they are absent."""
+        observations, y = self.observations, self.observations.y
+        is_divided = observations.trials is not None or observations.exposure is not None
+        if y.dtype.char not in "?B" or is_divided or self.n_rows < _WORTH_BYTES:
+            return self.rows
+        rest = replace(self, observations=replace(observations, y=y[:1])).rows
+        return rest._replace(y=y.view(np.uint8))
+
+    @cached_property
     def total_weight(self) -> NDArray:
         """The n of a penalty: weights times frequencies times trials, summed for each member."""
+        if self.observations.exposure is None:
+            return np.broadcast_to(self.compact_rows.weight.sum(-1), self.n_members)
         return np.broadcast_to((self.sample.weight * self.sample.count).sum(-1), self.n_members)
 
     @cached_property
     def mean_response(self) -> NDArray:
         """For each unit of exposure."""
-        y, weight, _, exposure = self.rows
+        y, weight, _, exposure = self.compact_rows
         return weighted_sum(y, weight) / (weight if exposure is None else weight * exposure).sum(-1)
 
     @cached_property

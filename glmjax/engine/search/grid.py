@@ -79,7 +79,9 @@ def _promising(
     n_columns, n_candidates, n_rows = grid.basis.shape
     block = room = 1
     if survey.curve.is_shared or len(members) > 4:  # a block's scores stay in the cache
-        block = breadth() * power_of_two(min(2**17 // (n_candidates * max(n_columns - 1, 2) ** 2), 64))
+        block = breadth() * power_of_two(
+            min(2**17 // (n_candidates * max(n_columns - 1, 2) ** 2), 64)
+        )
         room = max(block, breadth() * power_of_two(2**16 // n_rows))
     margin = np.array(
         [1.0, 3.0]

@@ -1,0 +1,179 @@
+"""Quasi-Newton steps on the host, from rough passes over a design. `steering.py` paces them."""
+
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from .._types import Array, NDArray
+from ..compiling import ANY_ORDER, ONE_THREAD, WIDE_VECTORS, compiled
+from ..problem.arrays import pad, pick
+from .blocked import Blocked, Sample
+from .information import diagonal
+from .objectives import Data
+from .records import put, take
+from .schedule import leave_if_stopped
+from .solver import Solver
+
+_ROUNDING = 1e-7  # of float32
+_MOST_PINNING_ROUNDS = 6
+
+
+class Point(NamedTuple):
+    theta: NDArray
+    loss: NDArray
+    gradient: NDArray  # without the lasso's
+    matrix: NDArray  # the information, or an estimate of it
+
+
+class _Program(NamedTuple):
+    objective: Blocked
+    lanes: int
+
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        return WIDE_VECTORS | ANY_ORDER | (ONE_THREAD if self.lanes > 1 else {})
+
+
+class Walk:
+    """Each member's best point so far and the next to try, judged on every `stride`th block.
+
+    A pass takes the information from one in `spacing` of those blocks. With no `spacing` it
+    corrects the matrix that it has.
+    """
+
+    def __init__(self, solver: Solver, start: NDArray, stride: int, spacing: int) -> None:
+        self._solver, self._stride, problem = solver, stride, solver.problem
+        members = np.arange(len(start))
+        self.point = self._measure(members, start, spacing)
+        self.trial, self.decrement = self._proposal(members, self.point)
+        self.spacing = spacing
+        self.length = np.ones(len(start))  # of the trial, as a share of the whole step
+        self.steps, self.peak = np.ones(len(start), int), diagonal(self.point.matrix).copy()
+        scale = np.asarray(problem.family.loss_scale(problem.mean_response))  # type: ignore[arg-type]
+        self._cancelling = scale * problem.compact_rows.weight.sum(-1)
+
+    @property
+    def loss_size(self) -> NDArray:
+        """Roughly what the loss's rounding error is relative to."""
+        return np.abs(self.point.loss) + self._cancelling
+
+    def end(self, near: NDArray) -> NDArray:
+        """The best point, or one untried step further where the decrement is below `near`."""
+        is_safe = (self.length == 1) & (self.decrement <= near)
+        return np.where(is_safe[:, None], self.trial, self.point.theta)
+
+    def advance(self, members: NDArray, spacing: int | None) -> None:
+        """Move to the trial if it is no worse, and else shorten the step."""
+        old, new = take(self.point, members), self._measure(members, self.trial[members], spacing)
+        if spacing is None:
+            new = new._replace(matrix=_corrected(old.matrix, old, new))
+        elif not self._solver.objective.noise.is_canonical:  # the Hessian is another matrix
+            new = new._replace(matrix=_corrected(new.matrix, old, new))
+        is_better = new.loss <= old.loss + 10 * _ROUNDING * self.loss_size[members]
+        put(self.point, members[is_better], take(new, is_better))
+        self.length[members] = np.where(is_better, 1, self.length[members] / 4)
+        point = take(self.point, members)
+        target, self.decrement[members] = self._proposal(members, point)
+        self.trial[members] = target + (1 - self.length[members, None]) * (point.theta - target)
+        self.steps[members] += 1
+        self.peak = np.fmax(self.peak, diagonal(self.point.matrix))
+
+    def _measure(self, members: NDArray, theta: NDArray, spacing: int | None) -> Point:
+        leave_if_stopped()
+        solver, problem, lanes = self._solver, self._solver.problem, self._solver.sizes.lanes
+        # A user's function is frozen in float64, and the terms of a shape cancel too much.
+        if problem.link.is_builtin and problem.family.pools_rows:
+            theta = theta.astype(np.float32)
+        assert isinstance(solver.objective, Blocked)
+        n_blocks = int(solver.data.shared.n_blocks)
+        count = -(-n_blocks // self._stride)
+        period = spacing or count + 1
+        sample = np.array([count, self._stride, period, 0 if spacing else count])
+        parts = [
+            _pass(
+                _Program(solver.objective, lanes),
+                solver.data,
+                *[pad(array[first : first + lanes], lanes) for array in (theta, members)],
+                sample,
+            )
+            for first in range(0, len(members), lanes)
+        ]
+        loss, gradient, matrix = (
+            np.concatenate(part)[: len(members)] * (n_blocks / n_used)
+            for part, n_used in zip(
+                zip(*parts, strict=True), (count, count, -(-count // period)), strict=True
+            )
+        )
+        theta = theta.astype(float)
+        if problem.penalty is None:
+            return Point(theta, loss, gradient, matrix)
+        l1, l2 = solver.strengths(members)
+        quadratic = problem.penalty.matrix * np.sqrt(l2)[:, None] * np.sqrt(l2)[:, :, None]
+        pull = _times(quadratic, theta)
+        value = (pull * theta / 2 + l1 * np.abs(theta)).sum(1)
+        return Point(theta, loss + value, gradient + pull, matrix + quadratic)
+
+    def _proposal(self, members: NDArray, point: Point) -> tuple[NDArray, NDArray]:
+        """Where the whole step ends, and its decrement. A member with no sound step stays."""
+        theta, _, gradient, matrix = point
+        parameters, l1 = self._solver.problem.parameters, self._solver.strengths(members)[0]
+        lower, upper = pick(parameters.lower, members), pick(parameters.upper, members)
+        if l1.any():  # within one orthant a lasso is linear
+            slope = l1 * np.sign(np.where(theta == 0, -gradient, theta))
+            gradient = gradient + slope
+            lower = np.where(slope > 0, np.maximum(lower, 0), lower)
+            upper = np.where(slope < 0, np.minimum(upper, 0), upper)
+        target = _within_bounds(matrix, gradient, theta, lower, upper)
+        decrement = np.abs(np.vecdot(gradient, theta - target))
+        is_sound = np.isfinite(point.loss + decrement)
+        return np.where(is_sound[:, None], target, theta), np.where(is_sound, decrement, np.nan)
+
+
+@compiled(1)
+def _pass(
+    program: _Program, data: Data, theta: Array, members: Array, sample: Array
+) -> tuple[Array, Array, Array]:
+    barrier = jnp.zeros(len(theta), theta.dtype)
+    local = program.objective.over_blocks(data, theta, members, barrier, Sample(*sample))
+    return local.loss.astype(float), local.gradient.astype(float), local.fisher.astype(float)
+
+
+def _times(matrix: NDArray, vector: NDArray) -> NDArray:
+    return np.einsum("mab,mb->ma", matrix, vector)
+
+
+def _corrected(matrix: NDArray, old: Point, new: Point) -> NDArray:
+    """By BFGS: the matrix now gives the change in the gradient that the step made."""
+    step = new.theta - old.theta
+    changes = np.stack([new.gradient - old.gradient, _times(matrix, step)], axis=1)
+    bends = _times(changes, step)
+    factors = np.where((bends > 0).all(1)[:, None, None], changes / np.sqrt(bends)[:, :, None], 0)
+    return matrix + (factors.swapaxes(1, 2) * [1, -1]) @ factors
+
+
+def _solve(matrix: NDArray, rhs: NDArray, free: NDArray) -> NDArray:
+    scale = np.where(free & (diagonal(matrix) > 0), diagonal(matrix), np.inf) ** -0.5
+    unit = matrix * scale[:, None] * scale[:, :, None]
+    np.einsum("maa->ma", unit)[:] = 1 + _ROUNDING
+    try:
+        return np.linalg.solve(unit, (rhs * scale)[:, :, None])[:, :, 0] * scale
+    except np.linalg.LinAlgError:
+        return np.full(rhs.shape, np.nan)
+
+
+def _within_bounds(
+    matrix: NDArray, gradient: NDArray, theta: NDArray, lower: NDArray, upper: NDArray
+) -> NDArray:
+    """Solve; hold what that pushes out of bounds on its bound; solve again for the rest."""
+    free = ~(((theta <= lower) & (gradient >= 0)) | ((theta >= upper) & (gradient <= 0)))
+    target = theta + _solve(matrix, -gradient, free)
+    for _ in range(_MOST_PINNING_ROUNDS):
+        is_outside = (target < lower) | (target > upper)
+        if not len(again := np.flatnonzero(is_outside.any(1))):
+            break
+        free &= ~is_outside
+        held = np.where(free, theta, np.clip(target, lower, upper))[again]
+        pull = gradient[again] + _times(matrix[again], held - theta[again])
+        target[again] = held + _solve(matrix[again], -pull, free[again])
+    return np.clip(target, lower, upper)

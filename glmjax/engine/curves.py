@@ -17,7 +17,7 @@ from .search import search
 from .search.polish import is_better
 from .search.roles import find_roles
 from .solution import Solution, Status
-from .solver import Solver
+from .solver import Solver, continued
 from .starts import filled, initial_shapes
 from .verdict import (
     estimated,
@@ -52,7 +52,7 @@ def solve_curve(problem: Problem) -> Solution:
         theta = (
             filled(theta, 1.0) if problem.hint is None else filled(problem.hint, filled(theta, 1.0))
         )
-        run = solver.run(chosen, theta[chosen])
+        run = solver.run(chosen, theta[chosen], takes_leeway=True)
         _undo_mirroring(solver, chosen, theta[chosen], run)
         put(solution, chosen, _judge(solver, chosen, run))
         is_lost = solution.status[chosen] > Status.BOUNDARY
@@ -86,9 +86,8 @@ def _undo_mirroring(solver: Solver, members: NDArray, start: NDArray, run: Run) 
     """A long step can land on a mirror image, such as a negative width. Keep the start's signs."""
     is_flipped = (run.theta * start < 0) & (solver.problem.parameters.period == 0)
     if len(flipped := np.flatnonzero(is_flipped.any(1) & is_level(run))):
-        image = solver.evaluate(
-            members[flipped], np.where(is_flipped, -run.theta, run.theta)[flipped]
-        )
+        mirrored = np.where(is_flipped, -run.theta, run.theta)[flipped]
+        image = solver.run(members[flipped], mirrored, max_steps=0, takes_leeway=True)
         is_same = is_level(image) & ~is_better(take(run, flipped), image)
         put(run, flipped[is_same], take(image._replace(steps=run.steps[flipped]), is_same))
 
@@ -140,6 +139,10 @@ def _judge(solver: Solver, members: NDArray, run: Run) -> Solution:
     on_edge = settle_on_edge(solver, members, run)
     _settle_on_kinks(solver, members, run)
     solution, is_doubtful = first_verdict(problem, members, run)
+    if problem.leeway is not None and (is_rough := is_doubtful & (run.exit == Exit.MINIMUM)).any():
+        rest = solver.run(members[is_rough], run.theta[is_rough], damping=0.0)
+        put(run, is_rough, continued(take(run, is_rough), rest))
+        solution, is_doubtful = first_verdict(problem, members, run)
     is_spent = run.pinned & (pick(problem.parameters.lower, members) == POSITIVE)
     if (doubtful := np.flatnonzero(is_doubtful & ~problem.is_silent[members])).size:
         part = take(solution, doubtful)

@@ -28,7 +28,21 @@ def _standardised(matrices: NDArray, free: NDArray) -> tuple[NDArray, NDArray]:
 def inverse(matrices: NDArray, free: NDArray) -> NDArray:
     """Over the `free` entries; zero in the others, and vast where nothing is known."""
     unit, scale = _standardised(matrices, free)
-    return np.linalg.inv(unit) * scale[:, :, None] * scale[:, None, :]
+    are_many_and_small = len(unit) > 64 and unit.shape[1] <= 8
+    invert = _invert_together if are_many_and_small else np.linalg.inv
+    return invert(unit) * scale[:, :, None] * scale[:, None, :]
+
+
+def _invert_together(matrices: NDArray) -> NDArray:
+    """Gauss-Jordan with the members last. LAPACK takes them one by one, and under a lock."""
+    table = matrices.transpose(1, 2, 0).copy()
+    for j in range(len(table)):
+        column = table[:, j].copy()
+        table[:, j], table[j, j] = 0.0, 1.0
+        row = table[j] / column[j]
+        table -= column[:, None] * row
+        table[j] = row
+    return table.transpose(2, 0, 1)
 
 
 def inverse_root(matrices: NDArray, free: NDArray) -> NDArray:

@@ -35,6 +35,7 @@ class Exit(IntEnum):
 class Task(NamedTuple):
     member: Any
     tolerance: Any  # on the decrement, beyond what rounding sets
+    leeway: Any  # the same, for a curve whose last step is short and Hessian definite
     barrier: Any
     damping: Any  # to begin with
     max_steps: Any
@@ -46,7 +47,7 @@ class Task(NamedTuple):
 
     @staticmethod
     def shapes(size: int) -> list[tuple[int, ...]]:
-        return [()] * 5 + [(size,)] * 5
+        return [()] * 6 + [(size,)] * 5
 
 
 class Run(NamedTuple):
@@ -229,6 +230,9 @@ def _advance(
     )
 
     tolerance = task.tolerance + noise * jnp.where(is_stuck, 1e5, 2)
+    if not objective.is_linear:  # on the way to infinity no step is short
+        is_short = (jnp.abs(proposal.polished - theta) <= 5e-3 * jnp.abs(theta)).all(0)
+        tolerance += jnp.where(is_short & proposal.is_definite, task.leeway, 0.0)
     level = jnp.where(proposal.is_definite, Exit.MINIMUM, Exit.FLAT)
     exit = jnp.where(steps >= task.max_steps, Exit.LIMIT, Exit.RUNNING)
     exit = jnp.where(is_stuck, Exit.STALLED, exit)

@@ -87,6 +87,7 @@ class Solver:
         *,
         held: NDArray | None = None,
         tolerance: NDArray | float = 0.0,
+        takes_leeway: bool = False,
         barrier: NDArray | float = 0.0,
         damping: float | None = None,
         max_steps: NDArray | int | None = None,
@@ -107,7 +108,10 @@ class Solver:
         limit = problem.max_steps if max_steps is None else max_steps
         # With no events there is no scale for rounding to stop at.
         tolerance = tolerance + 1e-14 * problem.is_silent[members]
-        task = Task(members, tolerance, barrier, damping, limit, start, lower, upper, l1, l2)
+        takes_leeway &= problem.leeway is not None
+        leeway = pick(problem.leeway, members) if takes_leeway else 0.0
+        rules = (tolerance, leeway, barrier, damping, limit)
+        task = Task(members, *rules, start, lower, upper, l1, l2)
 
         count, room = len(members), self.sizes.tasks
         table = np.zeros((max(-(-count // room), 1) * room, width(Task, size)))
@@ -120,6 +124,8 @@ class Solver:
             results[first : first + n_tasks] = np.asarray(done)[:n_tasks]
         run = unpack(Run, results, size)
         run.loss[run.exit == Exit.INVALID] = np.inf
+        if takes_leeway:  # losses count as equal within a thousand times their noise
+            run.noise[:] = np.fmax(run.noise, 1e-3 * np.minimum(run.decrement, leeway))
         return run._replace(pinned=run.pinned > 0)
 
     def strengths(self, members: NDArray) -> tuple[NDArray, NDArray]:

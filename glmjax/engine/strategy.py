@@ -50,7 +50,7 @@ def sizes(problem: Problem, n_rows: int | None = None) -> Sizes:
     wide = breadth() if problem.n_members > 1 else 1
     room = wide * power_of_two(min(2**18 // n_rows, 2**19 // size**2, 1024))
     if isinstance(predictor, Curve) or problem.firth:
-        lanes = room // 2 if wide > 1 else power_of_two(min(2**14 // (n_rows * size), 32))
+        lanes = room // 2 if wide > 1 else power_of_two(min(2**14 // (n_rows * size), 64))
         members = max(room, wide * min(2**18 // n_rows, 2**17 // size**2))
         return Sizes(lanes, members, max(2 * room, lanes))
     if problem.n_members == 1:

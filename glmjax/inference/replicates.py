@@ -47,9 +47,11 @@ class Job(NamedTuple):
         sample: Callable[[np.random.Generator, int], NDArray],
         seed: int,
         member: int | None = None,
+        out: NDArray | None = None,
     ) -> NDArray:
         """`sample(rng, count)` for every block: the same for all members, unless one is named."""
-        return np.concatenate([sample(rng, count) for rng, count in self._blocks(seed, member)])
+        blocks = [sample(rng, count) for rng, count in self._blocks(seed, member)]
+        return np.concatenate(blocks, out=out)
 
     def _blocks(self, seed: int, member: int | None) -> Iterator[tuple[np.random.Generator, int]]:
         for first in range(self.first, self.last, self.block):

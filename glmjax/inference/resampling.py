@@ -9,6 +9,7 @@ from .. import measures
 from .._types import NDArray
 from ..engine import Solution
 from ..engine.records import take
+from ..engine.search.isolation import are_isolated, can_be_isolated
 from ..problem.arrays import choose
 from ..problem.problem import Problem
 from .arguments import read_count, read_labels
@@ -20,6 +21,7 @@ from .simulation import as_responses, draw_replicates, fitted_distribution, requ
 if TYPE_CHECKING:
     from ..result import Fit
 
+_LEEWAY = 1e-4  # a last Newton step of 0.01 standard errors leaves about its square
 _KEYWORDS = {
     "parametric": (),
     "cases": ("strata",),
@@ -34,6 +36,7 @@ class Resampling:
     fitted_on: Problem
     problem: Problem  # with `freq` written out where the kind needs that
     solution: Solution
+    dispersion: NDArray
     seed: int
 
     is_pooled = False
@@ -41,7 +44,8 @@ class Resampling:
     def replicates(self, job: Job) -> Problem:
         solution, part = take(self.solution, job.members), self.problem.take(job.members)
         hint = within_bounds(part.parameters, solution.theta)
-        return self._resample(replace(part, hint=hint), solution, job)
+        leeway = _LEEWAY * np.nan_to_num(self.dispersion[job.members])
+        return self._resample(replace(part, hint=hint, leeway=leeway), solution, job)
 
     def _resample(self, part: Problem, solution: Solution, job: Job) -> Problem:
         raise NotImplementedError
@@ -51,8 +55,6 @@ class Resampling:
 class Parametric(Resampling):
     """The mean of equal rows is one draw from the same family, at their total weight."""
 
-    dispersion: NDArray
-
     is_pooled = True
 
     def _resample(self, part: Problem, solution: Solution, job: Job) -> Problem:
@@ -60,6 +62,24 @@ class Parametric(Resampling):
         eta = measures.eta_of(self.fitted_on, solution, part.predictor)
         fitted, is_known = fitted_distribution(part, solution, self.dispersion[job.members], eta)
         return job.repeated(part, y=draw_replicates(part, fitted, is_known, job, self.seed))
+
+
+def _following_isolated(problem: Problem, solution: Solution, dispersion: NDArray) -> Problem:
+    """With the estimate as a complete start where a search would find nothing else."""
+    if not can_be_isolated(problem):
+        return problem
+
+    def judge(part: Problem, solution: Solution, dispersion: NDArray) -> NDArray:
+        part = pooled(part)
+        fitted, is_known = fitted_distribution(part, solution, dispersion)
+        y = as_responses(part, fitted.mean, is_known)
+        expected = replace(part, observations=replace(part.observations, y=y))
+        return are_isolated(expected, solution, dispersion)
+
+    if not (is_isolated := measures.over_members(judge, problem, solution, dispersion)).any():
+        return problem
+    start = np.where(is_isolated[:, None], solution.theta, problem.parameters.start)
+    return replace(problem, parameters=replace(problem.parameters, start=start))
 
 
 @dataclass(frozen=True, eq=False)
@@ -142,12 +162,13 @@ def read_resampling(
         if value is not None and name not in allowed:
             kinds = " or ".join(repr(k) for k, names in _KEYWORDS.items() if name in names)
             raise ValueError(f"{name}: it belongs to kind={kinds}, not {kind!r}")
+    estimate = (fit.solution, fit.dispersion.reshape(-1), seed)
     if kind == "parametric":
         require_distribution("kind", family)
         table = problem if family.pools_rows else expanded(problem)[0]
-        return Parametric(problem, table, fit.solution, seed, fit.dispersion.reshape(-1)), None
+        return Parametric(problem, _following_isolated(table, *estimate[:2]), *estimate), None
     table, rows = expanded(problem)
-    common = (problem, table, fit.solution, seed)
+    common = (problem, table, *estimate)
     if kind == "residual":
         _require_residuals(problem)
         return Residual(*common, fit.df_resid.reshape(-1)), None

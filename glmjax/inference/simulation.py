@@ -71,7 +71,9 @@ def draw_replicates(
         own = Fitted(fitted.mean[i], weight[i], fitted.dispersion[i], fitted.shape[:, i])
         return problem.family.draw(rng, own, (count, problem.n_rows))
 
-    draws = np.stack([job.draw(partial(sample, i), seed, m) for i, m in enumerate(job.members)])
+    draws = np.empty((len(job.members), job.n, problem.n_rows))
+    for i, member in enumerate(job.members):
+        job.draw(partial(sample, i), seed, member, out=draws[i])
     y = as_responses(problem, draws.swapaxes(0, 1), is_known)
     return y.swapaxes(0, 1).reshape(-1, problem.n_rows)
 

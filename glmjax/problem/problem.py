@@ -45,6 +45,8 @@ class Problem:
     search: bool | None = None
     max_steps: int = 500
     optimizer: Any = None
+    # (members or 1,), where only estimates are wanted: a regular optimum's last step may gain this
+    leeway: NDArray | None = None
 
     @property
     def n_members(self) -> int:
@@ -67,6 +69,7 @@ class Problem:
             parameters=self.parameters.take(members),
             penalty=None if self.penalty is None else self.penalty.take(members),
             hint=pick(self.hint, members),
+            leeway=pick(self.leeway, members),
         )
 
     def take_rows(self, rows: NDArray) -> "Problem":

@@ -13,7 +13,7 @@ from ..solver import Solver
 from ..starts import filled
 from ..verdict import first_verdict
 from .explore import climb_change_points, explore
-from .grid import are_neighbours, grid_starts
+from .grid import cells_between, grid_starts
 from .polish import Starts, improve, polish
 from .survey import Survey
 
@@ -56,9 +56,9 @@ def _search_rows(solver: Solver, survey: Survey, members: NDArray, hints: list[N
         theta = filled(pick(hint, members), likeliest)
         is_new = ~np.broadcast_to(np.isnan(pick(hint, members)).all(1), len(members))
         if hint is solver.problem.hint:  # a refit's estimate is usually found again
-            is_new &= ~are_neighbours(survey, theta, likeliest)
+            is_new &= ~(cells_between(survey, theta, likeliest) < 1.5)
         hinted.append(take(Starts(members, theta, likeliest), is_new))
-    best = polish(solver, join([*hinted, starts]))
+    best = polish(solver, join([*hinted, starts]), takes_leeway=True)
     explore(solver, survey, members, best)
     climb_change_points(solver, survey, members, best)
     return best

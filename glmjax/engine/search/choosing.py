@@ -30,10 +30,11 @@ class Choice(NamedTuple):
 
 
 @compiled(1)
-def choose(choice: Choice, grid: Grid, arrays: Any, margin: Array, count: Array) -> Array:
+def choose(choice: Choice, grid: Grid, arrays: Any, count: Array) -> Array:
     """(members, picks, 1 + linear): each pick's candidate, or -1, and its linear parameters.
 
-    `arrays` are the weight, response and bounds of `least_squares`, filled for `count` members.
+    `arrays` are the margins, then the weight, response and bounds of `least_squares`. They are
+    filled for `count` members.
     """
 
     def picks_from(first: Array) -> Array:
@@ -44,7 +45,8 @@ def choose(choice: Choice, grid: Grid, arrays: Any, margin: Array, count: Array)
                 array, first, choice.block, allow_negative_indices=False
             )
 
-        score, linear = least_squares(choice.has_constant, grid.basis, *jax.tree.map(cut, arrays))
+        margin, *data = jax.tree.map(cut, arrays)
+        score, linear = least_squares(choice.has_constant, grid.basis, *data)
         picks = _picks(choice, grid, score, margin)
         values = [jnp.take_along_axis(beta, picks, 1, mode="clip") for beta in linear]
         return jnp.stack([picks.astype(float), *values], axis=-1)
@@ -56,7 +58,7 @@ def choose(choice: Choice, grid: Grid, arrays: Any, margin: Array, count: Array)
         )
 
     n_picks = choice.n_minima + (0 if grid.depth is None else 2)
-    table = jnp.zeros((len(arrays[1]), n_picks, len(grid.basis)))
+    table = jnp.zeros((len(arrays[0]), n_picks, len(grid.basis)))
     return jax.lax.fori_loop(0, -(-count // choice.block), add_block, table)
 
 
@@ -64,13 +66,14 @@ def _picks(choice: Choice, grid: Grid, score: Array, margin: Array) -> Array:
     """The best few local minima, then the ends of any long valley.
 
     A minimum counts if its neighbours' rise suggests that polishing could bring it close to the
-    best: within the error of taking the loss as quadratic, `margin[0] * best + margin[1]`.
+    best: within the error of taking the loss as quadratic, which `margin` gives as a factor
+    and an addend.
     """
     score = jax.lax.optimization_barrier(_numbered(score))  # so a plateau has one minimum
     around = [score.at[:, column].get(mode="promise_in_bounds") for column in grid.neighbours.T]
     promise = 2 * score - sum(jnp.where(a < WORST / 2, a, score) for a in around) / len(around)
     best = _least(score)
-    close = margin[0] * best + margin[1]
+    close = margin[:, :1] * best + margin[:, 1:]
     is_worthy = (score <= reduce(jnp.minimum, around)) & (promise <= close + 0.1 * best)
     minima = jnp.where(is_worthy & (score < WORST / 2), score, jnp.inf)
 

@@ -21,20 +21,11 @@ def explore(solver: Solver, survey: Survey, members: NDArray, best: Run) -> None
     """Redraw a few parameters at a time, until some rounds in a row have gained nothing."""
     if not survey.searched:
         return
-    entries = np.concatenate([survey.groups[k] for k in survey.searched])
-    is_confined = (
-        (np.isfinite(survey.upper - survey.lower) | (survey.period > 0))[:, entries].all().item()
-    )
-    n_waves = sum(
-        survey.roles[k].radians > 0 and abs(survey.roles[k].x_power) == 1
-        for k in survey.searched
-        if not survey.roles[k].shift
-    )
-    is_wide = len(entries) > (3 if is_confined else 2) or n_waves > 1
+    is_confined = survey.is_confined
     is_lost = (
         (best.exit > Exit.FLAT) & ~is_crawling(solver.problem, members, best) & (not is_confined)
     )
-    patience = np.where(is_wide | (best.exit == Exit.INVALID), _PATIENCE, is_lost)
+    patience = np.where(survey.is_wide | (best.exit == Exit.INVALID), _PATIENCE, is_lost)
     patience[solver.problem.is_silent[members]] = 0
     for number in range(_ROUNDS):
         if not (patience > 0).any():
@@ -70,7 +61,7 @@ def _redrawn(
 ) -> Starts:
     """The best of each family, among candidates that are not the member's best over again."""
     split, axes = survey.problem.n_shapes, survey.axes(alike[0])
-    entries = np.concatenate([survey.groups[k] for k in survey.searched])
+    entries = survey.searched_entries
     axes = [axis for k, axis in zip(survey.searched, axes, strict=True) for _ in survey.groups[k]]
     draws = _draws(np.random.default_rng(number), axes, is_confined)
     draws = np.clip(

@@ -27,8 +27,11 @@ class _Picks(NamedTuple):
     linear: NDArray
 
 
-def grid_starts(survey: Survey, members: NDArray) -> Starts:
-    """A few distinct starts for each member, the likeliest first."""
+def grid_starts(survey: Survey, members: NDArray, reach: NDArray | None = None) -> Starts:
+    """A few distinct starts for each member, the likeliest first.
+
+    `reach` asks for those whose loss is at most that much over the member's best.
+    """
     found, cache = [], survey.curve.cache if survey.curve.is_shared else {}
     is_rough = any(map(survey.is_change_point, survey.searched))  # like a random walk, for a step
     n_picks = _MOST_PICKS[-1 if is_rough else min(len(survey.searched), len(_MOST_PICKS) - 1)]
@@ -39,7 +42,7 @@ def grid_starts(survey: Survey, members: NDArray) -> Starts:
             if len(cache) < _MOST_CACHED:
                 cache[key] = laid
         thetas, grid = laid
-        picks = _promising(survey, alike, grid, picture, n_picks)
+        picks = _promising(survey, alike, grid, picture, n_picks, reach)
         theta = thetas[picks.candidate]
         theta[:, survey.linear] = picks.linear
         flat = theta.copy()
@@ -74,7 +77,7 @@ def _lay_grid(survey: Survey, member: NDArray, rows: ScoredRows) -> tuple[NDArra
 
 
 def _promising(
-    survey: Survey, members: NDArray, grid: Grid, picture: Picture, n_picks: int
+    survey: Survey, members: NDArray, grid: Grid, picture: Picture, n_picks: int, reach: Any
 ) -> _Picks:
     n_columns, n_candidates, n_rows = grid.basis.shape
     block = room = 1
@@ -83,22 +86,22 @@ def _promising(
             min(2**17 // (n_candidates * max(n_columns - 1, 2) ** 2), 64)
         )
         room = max(block, breadth() * power_of_two(2**16 // n_rows))
-    margin = np.array(
-        [1.0, 3.0]
-        if survey.problem.has_unit_dispersion
-        else [1.0 + 4 / max(n_rows - survey.given.shape[1], 1), 0.0]
-    )
+    margin = np.tile([1.0, 3.0], (len(members), 1))
+    if reach is not None:
+        margin[:, 1] = reach[members]
+    elif not survey.problem.has_unit_dispersion:
+        margin[:] = 1.0 + 4 / max(n_rows - survey.given.shape[1], 1), 0.0
     choice, found = Choice(bool(grid.basis[0].any()), n_picks, block), []
-    weight, bounds = picture.weight, survey.linear_bounds(members)
+    limits = survey.linear_bounds(members)
     for first in range(0, len(members), room):
-        count = min(room, len(members) - first)
-
-        def cut(array: Any, part: slice = slice(first, first + room)) -> Any:
-            return array if array is None or len(array) == 1 else pad(array[part], room)
-
-        response = pad(picture.response[first : first + room], room)
-        arrays = (cut(weight), response, [*map(cut, bounds)])
-        found.append(np.asarray(choose(choice, grid, arrays, margin, np.array(count)))[:count])
+        part, count = slice(first, first + room), min(room, len(members) - first)
+        own = [pad(array[part], room) for array in (margin, picture.response)]
+        weight, *bounds = (
+            array if array is None or len(array) == 1 else pad(array[part], room)
+            for array in (picture.weight, *limits)
+        )
+        picks = choose(choice, grid, (own[0], weight, own[1], bounds), np.array(count))
+        found.append(np.asarray(picks)[:count])
     table = np.concatenate(found)
     member, place = np.nonzero(table[..., 0] >= 0)
     picks = table[member, place]
@@ -115,15 +118,12 @@ def _flattened(basis: NDArray, candidate: NDArray, level: NDArray) -> NDArray:
     return solved[..., 0] * level[:, None] - solved[..., 1]
 
 
-def are_neighbours(survey: Survey, first: NDArray, second: NDArray) -> NDArray:
-    """Whether two points of each member lie within about a cell of the grid."""
-    dimension = len(survey.searched)
-    are_near = np.full(
-        len(first), dimension < len(GRAIN) and len(survey.given) == 1 and survey.curve.is_shared
-    )
-    for k, axis in zip(survey.searched, survey.axes(0), strict=True) if are_near.any() else []:
-        entries = survey.groups[k] + survey.problem.n_shapes
-        are_near &= (
-            axis.distance(first[:, entries], second[:, entries]) * GRAIN[dimension] < 1.5
-        ).all(1)
-    return are_near
+def cells_between(survey: Survey, first: NDArray, second: NDArray) -> NDArray:
+    """How far apart points lie on the grid; infinitely far unless the members share one."""
+    dimension, cells = len(survey.searched), np.zeros(np.broadcast(first, second).shape[:-1])
+    if dimension >= len(GRAIN) or len(survey.given) > 1 or not survey.curve.is_shared:
+        return cells + np.inf
+    for k, axis in zip(survey.searched, survey.axes(0), strict=True):
+        for entry in survey.groups[k] + survey.problem.n_shapes:
+            cells = np.maximum(cells, axis.distance(first[..., entry], second[..., entry]))
+    return cells * GRAIN[dimension]

@@ -67,7 +67,7 @@ def draw_picture(problem: Problem, cells: Groups | None, shapes: NDArray) -> Pic
         ]
         weight = total
     y, weight, offset = (
-        np.hstack(columns),
+        np.hstack(columns) if len(columns) > 1 else columns[0],
         np.tile(weight, len(columns)),
         np.tile(offset, len(columns)),
     )
@@ -79,8 +79,10 @@ def draw_picture(problem: Problem, cells: Groups | None, shapes: NDArray) -> Pic
         family.is_categorical or (family.name, problem.link.name) == ("gaussian", "identity")
     ):
         weight, y = _working_response(problem, y, weight, shapes)
-    n_rows = padded_size(y.shape[1])
-    return Picture(pad(weight, len(weight), n_rows), pad(y - offset, len(y), n_rows), level)
+    y = y - offset if offset.any() else y
+    if (n_rows := padded_size(y.shape[1])) > y.shape[1]:
+        weight, y = pad(weight, len(weight), n_rows), pad(y, len(y), n_rows)
+    return Picture(weight, y, level)
 
 
 def _working_response(

@@ -1,5 +1,6 @@
 """From several starts for each member to its best run."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -24,18 +25,15 @@ def is_better(new: Run, old: Run) -> NDArray:
     return new.loss < np.where(np.isfinite(old.loss), old.loss - 1e3 * old.noise, np.inf)
 
 
-def polish(solver: Solver, starts: Starts) -> Run:
+def polish(solver: Solver, starts: Starts, takes_leeway: bool = False) -> Run:
     """The best run for each member among `starts`, in the order of the members' numbers."""
     limit = solver.problem.max_steps
-    run = solver.run(starts.member, starts.theta, max_steps=min(_TRIAL_STEPS, limit))
+    try_out = partial(solver.run, max_steps=min(_TRIAL_STEPS, limit), takes_leeway=takes_leeway)
+    run = try_out(starts.member, starts.theta)
     for share in (0.3, 0.7, 0.98):
         if len(lost := np.flatnonzero(run.exit == Exit.INVALID)):
             theta = starts.theta[lost] + share * (starts.refuge[lost] - starts.theta[lost])
-            put(
-                run,
-                lost,
-                solver.run(starts.member[lost], theta, max_steps=min(_TRIAL_STEPS, limit)),
-            )
+            put(run, lost, try_out(starts.member[lost], theta))
     winners, owner = _winners(starts.member, run)
     for reach in (min(3 * _TRIAL_STEPS, limit), limit):
         could_win = run.loss - 5 * run.decrement <= run.loss[winners][owner]
@@ -53,12 +51,16 @@ def polish(solver: Solver, starts: Starts) -> Run:
 
 def _winners(member: NDArray, run: Run) -> tuple[NDArray, NDArray]:
     """Each member's first run that is as good as its best, and each run's member's place."""
-    distinct, owner = np.unique(member, return_inverse=True)
-    lowest = np.full(len(distinct), np.inf)
-    np.minimum.at(lowest, owner, run.loss)
-    excess = np.nan_to_num(run.loss - 1e3 * run.noise - lowest[owner], nan=np.inf)
-    order = np.lexsort((run.exit != Exit.MINIMUM, excess > 0, owner))
-    return order[np.unique(owner[order], return_index=True)[1]], owner
+    owner = np.cumsum(np.bincount(member) > 0)[member] - 1
+
+    def least(values: NDArray) -> NDArray:
+        lowest = np.full(owner.max() + 1, np.inf)
+        np.minimum.at(lowest, owner, values)
+        return lowest
+
+    is_best = run.loss - 1e3 * run.noise <= least(run.loss)[owner]
+    rank = 2 * ~is_best + (run.exit != Exit.MINIMUM)
+    return least(rank * float(len(owner)) + np.arange(len(owner))).astype(int) % len(owner), owner
 
 
 def improve(solver: Solver, members: NDArray, best: Run, starts: Starts) -> NDArray:

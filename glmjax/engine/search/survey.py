@@ -38,6 +38,23 @@ class Survey:
         is_open = ~is_linear & np.isnan(self.given).any(0)
         self.searched = [k for k, index in enumerate(self.groups) if is_open[index].any()]
         self.roles = find_roles(self.curve.function, problem.link.name == "identity")
+        self._axes: tuple[int, list[Axis]] = (-1, [])  # the latest
+
+    @cached_property
+    def searched_entries(self) -> NDArray:
+        return np.array([entry for k in self.searched for entry in self.groups[k]], int)
+
+    @property
+    def is_confined(self) -> bool:
+        is_limited = np.isfinite(self.upper - self.lower) | (self.period > 0)
+        return bool(is_limited[:, self.searched_entries].all())
+
+    @property
+    def is_wide(self) -> bool:
+        """Whether one grid of candidates is too coarse to be trusted."""
+        roles = [self.roles[k] for k in self.searched]
+        n_waves = sum(r.radians > 0 and abs(r.x_power) == 1 and not r.shift for r in roles)
+        return len(self.searched_entries) > (3 if self.is_confined else 2) or n_waves > 1
 
     def alike(self, members: NDArray) -> Iterator[tuple[NDArray, Any]]:
         """Members that have the same candidates, with all that those depend on."""
@@ -76,6 +93,11 @@ class Survey:
 
     def axes(self, member: int) -> list[Axis]:
         """One for each parameter that is searched."""
+        if self._axes[0] != member:
+            self._axes = (member, self._make_axes(member))
+        return self._axes[1]
+
+    def _make_axes(self, member: int) -> list[Axis]:
         lower, upper = (pick(bound, np.array([member]))[0] for bound in (self.lower, self.upper))
         is_centred = any(role.shift == "sub" and role.x_power == 1 for role in self.roles)
         return [
@@ -95,6 +117,8 @@ class Survey:
         rows = scored_rows(self.curve.take(alike[:1]))
         if not self.curve.is_shared and rows.cells is not None:
             return rows, draw_picture(self.problem.take(alike), rows.cells, self.shapes[alike])
+        if len(alike) == self.problem.n_members:
+            return rows, self._picture
         return rows, Picture(*[pick(array, alike) for array in self._picture])
 
     @cached_property

@@ -1,0 +1,48 @@
+"""Estimates so well determined that a search of their replicates could only come back to them."""
+
+import numpy as np
+
+from ..._types import NDArray
+from ...problem.curve import Curve
+from ...problem.problem import Problem
+from ..forms import linear_form
+from ..information import diagonal
+from ..solution import Solution, Status
+from .grid import cells_between, grid_starts
+from .survey import Survey
+
+# In standard errors. Noise favours a curve that far from the true one with a chance of 3e-5.
+_FAR = 8
+
+
+def can_be_isolated(problem: Problem) -> bool:
+    """Only in plain least squares are the candidates' scores the true loss."""
+    curve = problem.predictor
+    return (
+        isinstance(curve, Curve)
+        and curve.is_shared
+        and not curve.function.change_points.any()
+        and linear_form(problem) is None
+        and (problem.family.name, problem.link.name) == ("gaussian", "identity")
+        and problem.penalty is None
+        and problem.search is None
+    )
+
+
+def are_isolated(expected: Problem, solution: Solution, dispersion: NDArray) -> NDArray:
+    """Whether all the curves that a parametric replicate might prefer lie around the estimate.
+
+    `expected` has the fitted means for responses.
+    """
+    survey, theta = Survey(expected, expected.parameters.start), solution.theta
+    members = np.arange(expected.n_members)
+    if not survey.searched or survey.is_wide:
+        return np.zeros(len(members), bool)
+    spread = _FAR / 2 * np.sqrt(diagonal(solution.cov) * dispersion[:, None])
+    is_isolated = solution.status == Status.CONVERGED
+    is_isolated &= (cells_between(survey, theta, theta + [[[-1]], [[1]]] * spread) < 1.5).all(0)
+    if is_isolated.any():
+        rivals = grid_starts(survey, members[is_isolated], reach=_FAR**2 * dispersion / 2)
+        is_far = cells_between(survey, theta[rivals.member], rivals.theta) > 3
+        is_isolated[rivals.member[is_far]] = False
+    return is_isolated

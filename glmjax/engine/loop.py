@@ -17,7 +17,7 @@ import numpy as np
 from .._types import Array
 from ..compiling import ANY_ORDER, ONE_THREAD, WIDE_VECTORS, compiled
 from .objectives import Data, Local, Objective
-from .step import RIDGE, Limits, diagonal, propose, times
+from .step import RIDGE, Limits, Proposal, diagonal, propose, times
 
 EPSILON = float(np.finfo(float).eps)
 _MOST_IDLE_STEPS = 15
@@ -35,7 +35,7 @@ class Exit(IntEnum):
 class Task(NamedTuple):
     member: Any
     tolerance: Any  # on the decrement, beyond what rounding sets
-    leeway: Any  # the same, for a curve whose last step is short and Hessian definite
+    leeway: Any  # the same, for a curve that is plainly one short step from its optimum
     barrier: Any
     damping: Any  # to begin with
     max_steps: Any
@@ -171,6 +171,12 @@ def _next_damping(lanes: _Lanes, accepted: Array, ratio: Array) -> Array:
     return jnp.where(accepted & (ratio > 0.2), eased, raised)
 
 
+def _is_nearly_there(proposal: Proposal, theta: Array) -> Array:
+    """On the way to infinity, or along a flat valley, one of these steps is long."""
+    longer = jnp.maximum(jnp.abs(proposal.polished - theta), jnp.abs(proposal.scoring))
+    return proposal.is_definite & (longer <= 3e-3 * jnp.abs(theta)).all(0)
+
+
 def _advance(
     settings: Settings,
     run: Run,
@@ -230,9 +236,8 @@ def _advance(
     )
 
     tolerance = task.tolerance + noise * jnp.where(is_stuck, 1e5, 2)
-    if not objective.is_linear:  # on the way to infinity no step is short
-        is_short = (jnp.abs(proposal.polished - theta) <= 5e-3 * jnp.abs(theta)).all(0)
-        tolerance += jnp.where(is_short & proposal.is_definite, task.leeway, 0.0)
+    if not objective.is_linear:
+        tolerance += jnp.where(_is_nearly_there(proposal, theta), task.leeway, 0.0)
     level = jnp.where(proposal.is_definite, Exit.MINIMUM, Exit.FLAT)
     exit = jnp.where(steps >= task.max_steps, Exit.LIMIT, Exit.RUNNING)
     exit = jnp.where(is_stuck, Exit.STALLED, exit)

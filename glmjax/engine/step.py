@@ -29,6 +29,7 @@ class Proposal(NamedTuple):
     trial: Array
     polished: Array  # the undamped step's end
     decrement: Array  # twice the drop that the undamped step promises
+    scoring: Array  # the undamped step by the information alone
     is_definite: Array  # the Hessian, over the parameters that are free
     pinned: Array
     predicted: Array  # the drop in the loss: by the Hessian, the information, and the matrix used
@@ -143,10 +144,11 @@ def propose(
         newton = jnp.where(
             is_definite, steps[:, 0], jnp.where(is_bearable, steps[:, 1], steps[:, 2])
         )
+        scoring = steps[:, 2]
         share = jnp.where(prefers_hessian, jnp.where(is_definite, 1.0, 0.8 * is_bearable), 0.0)
         matrix = share * local.hessian + (1 - share) * local.fisher
     elif limits is not None:
-        newton = solve(matrix, -gradient, free)
+        scoring = newton = solve(matrix, -gradient, free)
         is_definite = ~jnp.isnan(newton[0])
     else:  # the undamped and the damped step in one sweep
         both = solve(
@@ -154,7 +156,8 @@ def propose(
             -gradient[:, None],
             free[:, None],
         )
-        newton, is_definite = both[:, 0], ~jnp.isnan(both[0, 0])
+        scoring = newton = both[:, 0]
+        is_definite = ~jnp.isnan(newton[0])
     if limits is not None:
         trial = _within_bounds(matrix + ridge, gradient, theta, free, lower, upper)
     else:
@@ -174,6 +177,7 @@ def propose(
         trial=trial,
         polished=polished,
         decrement=-sums[0],
+        scoring=scoring,
         is_definite=is_definite,
         pinned=pinned,
         predicted=-sums[1] - sums[3:] / 2,

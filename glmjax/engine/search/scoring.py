@@ -82,7 +82,7 @@ def least_squares(
 ) -> tuple[Array, list[Array]]:
     """Half the weighted sum of squares, and the linear parameters, as (members, candidates).
 
-    `weight` is (members or 1, rows), `response` (members, rows), and `bounds` (members or 1, linear).
+    `weight` and each of the `bounds` have one row for all members, or one for each.
     """
     size, weighted = len(basis) - 1, weight * response
 

@@ -1,7 +1,7 @@
 """`jax.jit` that forgets: a program takes tens of megabytes, and JAX would keep thousands."""
 
 from collections.abc import Callable
-from functools import lru_cache, partial, wraps
+from functools import cache, lru_cache, partial, wraps
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ Function = Callable[..., Any]
 
 _MOST_KEPT = 32
 
+_QUICK_COMPILING = {"xla_backend_optimization_level": 1}  # and the kernels run as fast
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 # Keeps kernels whole and in sequence, for programs that already run on every core at once.
 ONE_THREAD = {
@@ -22,6 +23,24 @@ ANY_ORDER = {"xla_cpu_enable_fast_math": True} | {
 }
 
 
+def options_for(settings: Any) -> dict[str, Any] | None:
+    """The `compiler_options` of some settings, if they have any and XLA can take them."""
+    if not hasattr(settings, "compiler_options") or not _takes_options():
+        return None
+    return _QUICK_COMPILING | settings.compiler_options
+
+
+@cache
+def _takes_options() -> bool:
+    """They only buy speed on a CPU, and XLA drops an option now and then."""
+    options = _QUICK_COMPILING | WIDE_VECTORS | ONE_THREAD | ANY_ORDER
+    try:
+        jax.jit(lambda: None, compiler_options=options).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return jax.default_backend() == "cpu"
+
+
 def compiled(n_static: int) -> Callable[[Function], Function]:
     """Compile a function for each value of its first arguments, and keep the latest programs.
 
@@ -31,8 +50,7 @@ def compiled(n_static: int) -> Callable[[Function], Function]:
     def decorate(function: Function) -> Function:
         @lru_cache(maxsize=_MOST_KEPT)
         def program(*static: Any) -> Any:
-            options = getattr(static[0], "compiler_options", None)
-            return jax.jit(partial(function, *static), compiler_options=options)
+            return jax.jit(partial(function, *static), compiler_options=options_for(static[0]))
 
         @wraps(function)
         def call(*arguments: Any) -> Any:

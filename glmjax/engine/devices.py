@@ -9,6 +9,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from .._types import Array, NDArray
+from ..compiling import options_for
 
 
 def read_devices(devices: Any) -> tuple[Any, ...] | None:
@@ -65,5 +66,5 @@ def _sharded(loop: Any, devices: tuple[Any, ...], settings: Any) -> Any:
             out_specs=dealt,
             check_vma=False,  # the loop's state starts equal on all devices and then differs
         ),
-        compiler_options=settings.compiler_options,
+        compiler_options=options_for(settings),
     )

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -75,6 +75,15 @@ def launch(loop: Any, settings: Any, data: Any, tasks: Any, n_tasks: Any) -> Any
     if _current.devices is None or len(_current.devices) == 1:
         return loop(settings, data, tasks, n_tasks)
     return shard_tasks(loop, _current.devices, settings, data, tasks, n_tasks)
+
+
+@contextmanager
+def meanwhile(work: Callable[[], Any]) -> Iterator[None]:
+    """Do `work` on another thread, under the settings of this thread's job."""
+    with ThreadPoolExecutor(1) as thread:
+        done = thread.submit(run_here, lambda *_: work(), None, None, _current.devices)
+        yield
+        done.result()
 
 
 def leave_if_stopped() -> None:

@@ -1,5 +1,7 @@
 """A chunk of members on the device, with the strategy and the sizes that suit it."""
 
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import jax
@@ -14,8 +16,10 @@ from .blocked import Blocked, Shared
 from .loop import Exit, Run, Settings, Task, minimise, unpack, width
 from .objectives import Data
 from .records import put
-from .schedule import launch
+from .schedule import launch, meanwhile
 from .strategy import Sizes, choose_objective, sizes
+
+_STARTED: set[int] = set()
 
 
 def continued(first: Run, second: Run) -> Run:
@@ -127,6 +131,14 @@ class Solver:
         if takes_leeway:  # losses count as equal within a thousand times their noise
             run.noise[:] = np.fmax(run.noise, 1e-3 * np.minimum(run.decrement, leeway))
         return run._replace(pinned=run.pinned > 0)
+
+    def compiling(self) -> AbstractContextManager[None]:
+        """A context in which a loop that is new to this process compiles beside other work."""
+        if (key := hash(self._settings)) in _STARTED:
+            return nullcontext()
+        _STARTED.add(key)
+        tasks = np.zeros((self.sizes.tasks, width(Task, self._settings.size)))
+        return meanwhile(partial(launch, minimise, self._settings, self.data, tasks, np.array(0)))
 
     def strengths(self, members: NDArray) -> tuple[NDArray, NDArray]:
         """The lasso's and the ridge's, in the units of the loss."""

@@ -49,7 +49,8 @@ def _coarsened(problem: Problem) -> Problem | None:
 
 
 def _search_rows(solver: Solver, survey: Survey, members: NDArray, hints: list[NDArray]) -> Run:
-    starts = grid_starts(survey, members)
+    with solver.compiling():
+        starts = grid_starts(survey, members)
     likeliest = starts.theta[np.unique(starts.member, return_index=True)[1]]
     hinted = []
     for hint in hints:

@@ -30,11 +30,11 @@ class Choice(NamedTuple):
 
 
 @compiled(1)
-def choose(choice: Choice, grid: Grid, arrays: Any, count: Array) -> Array:
+def choose(choice: Choice, grid: Grid, arrays: Any, n_blocks: Array) -> Array:
     """(members, picks, 1 + linear): each pick's candidate, or -1, and its linear parameters.
 
     `arrays` are the margins, then the weight, response and bounds of `least_squares`. They are
-    filled for `count` members.
+    filled for `n_blocks` blocks of members.
     """
 
     def picks_from(first: Array) -> Array:
@@ -59,7 +59,7 @@ def choose(choice: Choice, grid: Grid, arrays: Any, count: Array) -> Array:
 
     n_picks = choice.n_minima + (0 if grid.depth is None else 2)
     table = jnp.zeros((len(arrays[0]), n_picks, len(grid.basis)))
-    return jax.lax.fori_loop(0, -(-count // choice.block), add_block, table)
+    return jax.lax.fori_loop(0, n_blocks, add_block, table)
 
 
 def _picks(choice: Choice, grid: Grid, score: Array, margin: Array) -> Array:

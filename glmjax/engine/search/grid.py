@@ -100,7 +100,7 @@ def _promising(
             array if array is None or len(array) == 1 else pad(array[part], room)
             for array in (picture.weight, *limits)
         )
-        picks = choose(choice, grid, (own[0], weight, own[1], bounds), np.array(count))
+        picks = choose(choice, grid, (own[0], weight, own[1], bounds), np.array(-(-count // block)))
         found.append(np.asarray(picks)[:count])
     table = np.concatenate(found)
     member, place = np.nonzero(table[..., 0] >= 0)

@@ -69,6 +69,8 @@ def measure(name, floor, make, rng, is_main):
         job = make(rng)
         seconds, ours = timed(job.ours)
         times.append(seconds)
+    if np.median(times) < 0.005:  # back to back, as the peers run, with no data made between
+        times = [timed(other.ours)[0] for other in [make(rng) for _ in range(100)]]
     ours = ours() if callable(ours) else ours
     results = {peer: time_peer(job, call) for peer, call in job.peers.items()}
     peers = {peer: seconds for peer, (seconds, _) in results.items()}

@@ -1,5 +1,7 @@
 """Inverses of information matrices, whatever the parameters' units and however singular."""
 
+import math
+
 import numpy as np
 
 from .._types import NDArray
@@ -10,19 +12,20 @@ SINGULAR = 1e12
 
 
 def diagonal(matrices: NDArray) -> NDArray:
-    return np.diagonal(matrices, axis1=-2, axis2=-1)
+    return matrices.diagonal(0, -2, -1)
 
 
 def _standardised(matrices: NDArray, free: NDArray) -> tuple[NDArray, NDArray]:
     """With a unit diagonal and the rows that are not free cleared; and the factors that did it."""
-    size = matrices.shape[-1]
-    usable = free & (diagonal(matrices) > 1e-280) & (diagonal(matrices) < np.inf)
-    scale = usable / np.sqrt(np.where(usable, diagonal(matrices), 1.0))
+    size, information = matrices.shape[-1], diagonal(matrices)
+    usable = free & (information > 1e-280) & (information < np.inf)
+    scale = np.where(usable, information, np.inf) ** -0.5
     unit = matrices * scale[:, :, None] * scale[:, None, :]
-    if not np.isfinite(unit.sum()):
+    if not math.isfinite(unit.sum()):
         unit = np.nan_to_num(unit, posinf=0.0, neginf=0.0)
     unit.reshape(-1, size * size)[:, :: size + 1] = 1 + RIDGE
-    return unit, np.where(free & ~usable, 1e140, scale)
+    scale[free ^ usable] = 1e140
+    return unit, scale
 
 
 def inverse(matrices: NDArray, free: NDArray) -> NDArray:

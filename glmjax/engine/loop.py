@@ -71,20 +71,24 @@ class Run(NamedTuple):
 
 
 @cache
-def _places(kind: Any, size: int) -> list[tuple[slice, tuple[int, ...]]]:
+def _places(kind: Any, size: int) -> list[Any]:
+    """The columns of each field in a table."""
     shapes = kind.shapes(size)
     ends = pairwise(accumulate(map(math.prod, shapes), initial=0))
-    return [(slice(*pair), shape) for pair, shape in zip(ends, shapes, strict=True)]
+    return [slice(*pair) if shape else pair[0] for pair, shape in zip(ends, shapes, strict=True)]
 
 
 def unpack(kind: Any, table: Any, size: int) -> Any:
     """A `Task` or `Run` from a table with a row for each: one array is cheaper to move than ten."""
-    count = len(table)
-    return kind._make([table[:, at].reshape(count, *shape) for at, shape in _places(kind, size)])
+    fields = zip(_places(kind, size), kind.shapes(size), strict=True)
+    return kind._make(
+        table[:, at].reshape(-1, *shape) if len(shape) > 1 else table[:, at] for at, shape in fields
+    )
 
 
+@cache
 def width(kind: Any, size: int) -> int:
-    return _places(kind, size)[-1][0].stop
+    return sum(map(math.prod, kind.shapes(size)))
 
 
 class Settings(NamedTuple):

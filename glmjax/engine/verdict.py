@@ -61,23 +61,25 @@ def first_verdict(problem: Problem, members: NDArray, run: Run) -> tuple[Solutio
     growth = variance * np.maximum(run.peak, diagonal(matrices))
     is_sound = (variance > 0) & (variance < 1e279) & (growth < ILL_CONDITIONED)
     # A parameter that has run away could as well be zero, for all that the local picture says.
-    is_vague = ~run.pinned & (run.theta**2 < 1e4 * run.noise[:, None] * variance)
-    if isinstance(problem.predictor, Design) and problem.hint is None:
-        is_given = ~np.isnan(problem.parameters.start).all()
-        is_vague &= is_given | (growth > 1e3)  # from a constant mean it would have lost much
-    is_sound &= ~is_vague
+    is_vague = (run.theta**2 < 1e4 * run.noise[:, None] * variance) & ~run.pinned
+    if is_vague.any():
+        is_given = problem.hint is not None or not np.isnan(problem.parameters.start).all()
+        if isinstance(problem.predictor, Design) and not is_given:
+            is_vague &= growth > 1e3  # from a constant mean it would have lost much
+        is_sound &= ~is_vague
     is_doubtful = (free & ~is_sound).any(1) | (run.exit != Exit.MINIMUM)
-    failed = run.exit == Exit.INVALID
-    theta = np.where(is_doubtful[:, None], run.theta, run.polished)
-    theta[failed] = np.nan
-    lower, upper = pick(problem.parameters.lower, members), pick(problem.parameters.upper, members)
-    at_bound = free & ((theta == lower) | (theta == upper))
-    status = _STATUS_OF_EXIT[run.exit.astype(int)]
-    status[(status == Status.CONVERGED) & at_bound.any(1)] = Status.BOUNDARY
-    runaway, undetermined, dropped = np.zeros((3, *theta.shape), bool)
-    undetermined[failed] = True
+    theta, status = run.polished.copy(), np.zeros(len(members), np.int8)
+    at_bound, runaway, undetermined, dropped = np.zeros((4, *theta.shape), bool)
+    if is_doubtful.any():
+        theta[is_doubtful], status = run.theta[is_doubtful], _STATUS_OF_EXIT[run.exit.astype(int)]
+        failed = run.exit == Exit.INVALID
+        theta[failed], undetermined[failed], is_doubtful[failed] = np.nan, True, False
+    if (parameters := problem.parameters).is_bounded:
+        lower, upper = (pick(end, members) for end in (parameters.lower, parameters.upper))
+        at_bound = free & ((theta == lower) | (theta == upper))
+        status[(status == Status.CONVERGED) & at_bound.any(1)] = Status.BOUNDARY
     fields = (theta, cov, at_bound, runaway, undetermined, dropped)
-    return Solution(status, run.steps.astype(int), run.loss.copy(), *fields), is_doubtful & ~failed
+    return Solution(status, run.steps.astype(int), run.loss.copy(), *fields), is_doubtful
 
 
 def variances(problem: Problem, run: Run, free: NDArray) -> NDArray:

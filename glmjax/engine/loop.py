@@ -138,7 +138,8 @@ def _from_table(kind: Any, table: Array, size: int) -> Any:
 def _to_table(record: Any) -> Array:
     """Stacked a few at a time, which XLA compiles as one kernel each."""
     rows = [field.reshape(-1, field.shape[-1]).astype(float) for field in record]
-    return jnp.concatenate([jnp.concatenate(rows[i : i + 4]) for i in range(0, len(rows), 4)])
+    groups = [jnp.concatenate(rows[i : i + 4]) for i in range(0, len(rows), 4)]
+    return jnp.concatenate(jax.lax.optimization_barrier(groups))
 
 
 def _select(condition: Array, yes: Any, no: Any) -> Any:

@@ -22,12 +22,13 @@ class Shared(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """The blocks `i * stride`, for each `i` below `count`.
+    """The blocks `i * stride`, for `i` from `first` up to `last`.
 
     Only those with `i % spacing == phase` add to the information, which stands in for the Hessian.
     """
 
-    count: Any  # type: ignore[assignment]
+    first: Any
+    last: Any
     stride: Any
     spacing: Any
     phase: Any
@@ -99,8 +100,8 @@ class Blocked(Objective):
             slopes, *block = jax.eval_shape(slopes_of, 0)
             shapes = slopes, jax.eval_shape(products_of, *block)
             zeros = jax.tree.map(lambda like: jnp.zeros(like.shape), shapes)
-            count = data.shared.n_blocks if sample is None else sample.count
-            slopes, products = jax.lax.fori_loop(0, count, add_block, zeros)
+            ends = (0, data.shared.n_blocks) if sample is None else (sample.first, sample.last)
+            slopes, products = jax.lax.fori_loop(*ends, add_block, zeros)
         (loss, size, gradient), matrices = slopes, _assembled(products)
         if data.inputs is not None:
             gradient, matrices = gradient[:, order], matrices[:, :, order][..., order]

@@ -82,7 +82,8 @@ class Solver:
             rows, inputs, shared, None if problem.penalty is None else problem.penalty.matrix
         )
         # Only a big design is worth a transfer of its own; the rest travels with each call.
-        return jax.device_put(data) if problem.n_rows * room > 2**18 else data
+        row_size = room if shared is None else max(room, shared.columns.shape[1])
+        return jax.device_put(data) if problem.n_rows * row_size > 2**18 else data
 
     def run(
         self,

@@ -12,13 +12,13 @@ import numpy as np
 from .._types import NDArray
 from ..problem.problem import Problem
 from .blocked import Blocked
-from .information import diagonal
+from .rough import rough_objective
 from .solver import Solver
 from .strategy import is_worth_steering
 from .walk import Walk
 
 _COARSE, _FINE = 150, 4000  # rows for each parameter in a sample
-_LEAST_WORK = 2**20  # lanes x rows x parameters; a smaller pass takes no less time
+_LEAST_WORK = 2**20  # lanes x rows x parameters, where reading counts as 8 lanes
 _MOST_STRIDE = 32
 _MOST_PASSES = 15
 _CHEAP = 12  # parameters; up to here the information costs less than the gradient
@@ -36,28 +36,40 @@ def approach(solver: Solver, start: NDArray) -> Approach:
     if not isinstance(objective, Blocked) or not is_worth_steering(problem, lanes):
         return Approach(start, np.zeros(len(start), int), np.zeros(start.shape))
     parameters, size = problem.parameters, problem.parameters.size
-    sample = max(_COARSE * size, _LEAST_WORK // (lanes * size), 3 * objective.block)
+    sample = max(
+        _COARSE * size, _LEAST_WORK // ((lanes + 8) * size), 3 * rough_objective(solver).block
+    )
     stride = min(max(problem.n_rows // sample, 1), _MOST_STRIDE)
+    spacing = 1 if size <= _CHEAP else stride
     start = np.clip(start, parameters.lower, parameters.upper)
-    walk = _after_sample(solver, start, stride) if stride > 2 else Walk(solver, start, 1, stride)
-    _close_in(walk, problem)
+    if stride > 2:
+        walk = _after_sample(solver, start, stride, spacing)
+    else:
+        walk = Walk(solver, start, 1, spacing)
+    if size <= _CHEAP:  # exact passes are cheap too, and a Newton step squares what is left
+        _newton(walk, 2e-7 * problem.n_rows * problem.dispersion_guess)
+    else:
+        _close_in(walk, problem)
     return Approach(walk.end(problem.dispersion_guess), walk.steps, walk.peak)
 
 
-def _after_sample(solver: Solver, start: NDArray, stride: int) -> Walk:
+def _newton(walk: Walk, tolerance: NDArray) -> None:
+    for _ in range(_MOST_PASSES):
+        if not len(going := np.flatnonzero(walk.decrement > tolerance)):
+            return
+        walk.advance(going, spacing=1)
+
+
+def _after_sample(solver: Solver, start: NDArray, stride: int, spacing: int) -> Walk:
     """A walk on all rows, from the fit of a sample where that is nearer than the start."""
     error = solver.problem.parameters.size * stride * solver.problem.dispersion_guess
     sample = Walk(solver, start, stride, spacing=1)
     distance = sample.decrement.copy()
-    going = np.flatnonzero(distance > 2 * error)
-    for _ in range(_MOST_PASSES):
-        if not len(going):
-            break
-        sample.advance(going, spacing=1)
-        going = going[sample.decrement[going] > error[going]]
-    is_moved = (distance > 2 * error) & (sample.decrement <= error)
+    is_far = distance > 2 * error
+    _newton(sample, np.where(is_far, error, np.inf))
+    is_moved = is_far & (sample.decrement <= error)
     nearer = np.where(is_moved[:, None], sample.end(error), start)
-    walk = Walk(solver, nearer, 1, stride)
+    walk = Walk(solver, nearer, 1, spacing)
     # A sample of a smooth recording may say next to nothing of some columns.
     is_astray = is_moved & ~(walk.decrement < np.maximum(distance, 10 * error))
     if is_astray.any():
@@ -67,32 +79,30 @@ def _after_sample(solver: Solver, start: NDArray, stride: int) -> Walk:
 
 def _close_in(walk: Walk, problem: Problem) -> None:
     """With coarse information while far off, then with fine information that is seldom renewed."""
-    size, unit, spacing = problem.parameters.size, problem.dispersion_guess, walk.spacing
-    fine = min(max(problem.n_rows // (_FINE * size), 1), spacing)
+    size, unit = problem.parameters.size, problem.dispersion_guess
+    fine = min(max(problem.n_rows // (_FINE * size), 1), walk.spacing)
     going, is_stale = np.flatnonzero(walk.decrement > _CLOSE * walk.loss_size), True
     for _ in range(_MOST_PASSES):
         if not len(going):
-            break
-        before, was_whole, used = walk.decrement[going], spacing == 1, spacing
-        if spacing > 1 and _is_misled(walk, going):
-            spacing, is_stale = 1, True
-            walk.trial = np.where(walk.length[:, None] < 1, walk.point.theta, walk.trial)
-        elif is_stale and (size <= _CHEAP or (before < size * unit[going]).all()):
-            spacing = fine if spacing > fine else spacing if size <= _CHEAP else 1
-        walk.advance(going, spacing if is_stale else None)
+            return
+        before, old_spacing = walk.decrement[going], walk.spacing
+        if old_spacing > 1 and walk.is_misled[going].any():
+            walk.withdraw_failed_steps()
+            walk.advance(going, spacing=1)
+        elif not is_stale:
+            walk.advance(going, spacing=None)
+        elif (before > size * unit[going]).any():
+            walk.advance(going, old_spacing)
+        else:
+            walk.advance(going, fine if old_spacing > fine else 1)
 
         after, goal = walk.decrement[going], _CLOSE * walk.loss_size[going]
         rate = np.clip(after / before, 1e-5, 0.9)
-        passes_left = np.log(goal / (2 * after)) / np.log(rate)
-        # Rounding has stopped it, or it is running away.
-        is_lost = is_stale & was_whole & (rate > 0.2) & (after < unit[going])
-        goes_on = (passes_left > 1) & (after > goal) & ~is_lost
-        is_slow = spacing == used and (passes_left[goes_on] > 2 + size / _CHEAP).any()
-        is_stale = bool(is_slow) or spacing > fine or size <= _CHEAP
+        steps_left = np.log(goal / (2 * after)) / np.log(rate)
+        # If the best steps do so little, rounding has stopped them or the estimate is running away.
+        is_lost = (is_stale and old_spacing == 1) & (rate > 0.2) & (after < unit[going])
+        goes_on = (steps_left > 1) & (after > goal) & ~is_lost
+        # New information costs a pass for every so many parameters.
+        is_slow = (steps_left[goes_on] > 2 + size / _CHEAP).any()
+        is_stale = walk.spacing > fine or (walk.spacing == old_spacing and bool(is_slow))
         going = going[goes_on]
-
-
-def _is_misled(walk: Walk, members: NDArray) -> bool:
-    """Whether a step has failed, or the sample lacks a column, as it may a rare indicator."""
-    is_unseen = (diagonal(walk.point.matrix) == 0) & (walk.point.gradient != 0)
-    return bool((walk.length[members] < 1).any() or is_unseen[members].any())

@@ -56,7 +56,8 @@ def sizes(problem: Problem, n_rows: int | None = None) -> Sizes:
     if problem.n_members == 1:
         return Sizes(1, 1, 1)
     if n_rows * size**2 < _WORTH_WIDE_PASSES:
-        return Sizes(room // 2 if wide > 1 else min(16, room), max(room, 2), max(room, 2))
+        lanes = 16 if size <= 16 else 4  # wider systems are solved in turn, idle lanes' too
+        return Sizes(room // 2 if wide > 1 else min(lanes, room), max(room, 2), max(room, 2))
     # A pass over the shared columns costs much the same for many lanes as for a few.
     row_bytes = 16 + (0 if predictor.own is None else predictor.own[0, :, 0].nbytes)
     most = min(_CHUNK_BYTES // (n_rows * row_bytes), 2**21 // size**2, 64)

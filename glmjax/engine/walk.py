@@ -1,38 +1,16 @@
 """Quasi-Newton steps on the host, from rough passes over a design. `steering.py` paces them."""
 
-from typing import Any, NamedTuple
-
-import jax.numpy as jnp
 import numpy as np
 
-from .._types import Array, NDArray
-from ..compiling import ANY_ORDER, ONE_THREAD, WIDE_VECTORS, compiled
-from ..problem.arrays import pad, pick
-from .blocked import Blocked, Sample
+from .._types import NDArray
+from ..problem.arrays import pick
 from .information import diagonal
-from .objectives import Data
 from .records import put, take
-from .schedule import leave_if_stopped
+from .rough import Point, rough_pass
 from .solver import Solver
 
 _ROUNDING = 1e-7  # of float32
 _MOST_PINNING_ROUNDS = 6
-
-
-class Point(NamedTuple):
-    theta: NDArray
-    loss: NDArray
-    gradient: NDArray  # without the lasso's
-    matrix: NDArray  # the information, or an estimate of it
-
-
-class _Program(NamedTuple):
-    objective: Blocked
-    lanes: int
-
-    @property
-    def compiler_options(self) -> dict[str, Any]:
-        return WIDE_VECTORS | ANY_ORDER | (ONE_THREAD if self.lanes > 1 else {})
 
 
 class Walk:
@@ -47,7 +25,7 @@ class Walk:
         members = np.arange(len(start))
         self.point = self._measure(members, start, spacing)
         self.trial, self.decrement = self._proposal(members, self.point)
-        self.spacing = spacing
+        self.spacing = spacing  # of the matrix in use
         self.length = np.ones(len(start))  # of the trial, as a share of the whole step
         self.steps, self.peak = np.ones(len(start), int), diagonal(self.point.matrix).copy()
         scale = np.asarray(problem.family.loss_scale(problem.mean_response))  # type: ignore[arg-type]
@@ -57,6 +35,16 @@ class Walk:
     def loss_size(self) -> NDArray:
         """Roughly what the loss's rounding error is relative to."""
         return np.abs(self.point.loss) + self._cancelling
+
+    @property
+    def is_misled(self) -> NDArray:
+        """Whether a step has failed, or the sample lacks a column, as it may a rare indicator."""
+        is_unseen = (diagonal(self.point.matrix) == 0) & (self.point.gradient != 0)
+        return (self.length < 1) | is_unseen.any(1)
+
+    def withdraw_failed_steps(self) -> None:
+        """So that the next pass looks again at the points that they left."""
+        self.trial = np.where(self.length[:, None] < 1, self.point.theta, self.trial)
 
     def end(self, near: NDArray) -> NDArray:
         """The best point, or one untried step further where the decrement is below `near`."""
@@ -77,35 +65,12 @@ class Walk:
         target, self.decrement[members] = self._proposal(members, point)
         self.trial[members] = target + (1 - self.length[members, None]) * (point.theta - target)
         self.steps[members] += 1
+        self.spacing = spacing or self.spacing
         self.peak = np.fmax(self.peak, diagonal(self.point.matrix))
 
     def _measure(self, members: NDArray, theta: NDArray, spacing: int | None) -> Point:
-        leave_if_stopped()
-        solver, problem, lanes = self._solver, self._solver.problem, self._solver.sizes.lanes
-        # A user's function is frozen in float64, and the terms of a shape cancel too much.
-        if problem.link.is_builtin and problem.family.pools_rows:
-            theta = theta.astype(np.float32)
-        assert isinstance(solver.objective, Blocked)
-        n_blocks = int(solver.data.shared.n_blocks)
-        count = -(-n_blocks // self._stride)
-        period = spacing or count + 1
-        sample = np.array([count, self._stride, period, 0 if spacing else count])
-        parts = [
-            _pass(
-                _Program(solver.objective, lanes),
-                solver.data,
-                *[pad(array[first : first + lanes], lanes) for array in (theta, members)],
-                sample,
-            )
-            for first in range(0, len(members), lanes)
-        ]
-        loss, gradient, matrix = (
-            np.concatenate(part)[: len(members)] * (n_blocks / n_used)
-            for part, n_used in zip(
-                zip(*parts, strict=True), (count, count, -(-count // period)), strict=True
-            )
-        )
-        theta = theta.astype(float)
+        solver, problem = self._solver, self._solver.problem
+        theta, loss, gradient, matrix = rough_pass(solver, members, theta, self._stride, spacing)
         if problem.penalty is None:
             return Point(theta, loss, gradient, matrix)
         l1, l2 = solver.strengths(members)
@@ -128,15 +93,6 @@ class Walk:
         decrement = np.abs(np.vecdot(gradient, theta - target))
         is_sound = np.isfinite(point.loss + decrement)
         return np.where(is_sound[:, None], target, theta), np.where(is_sound, decrement, np.nan)
-
-
-@compiled(1)
-def _pass(
-    program: _Program, data: Data, theta: Array, members: Array, sample: Array
-) -> tuple[Array, Array, Array]:
-    barrier = jnp.zeros(len(theta), theta.dtype)
-    local = program.objective.over_blocks(data, theta, members, barrier, Sample(*sample))
-    return local.loss.astype(float), local.gradient.astype(float), local.fisher.astype(float)
 
 
 def _times(matrix: NDArray, vector: NDArray) -> NDArray:

@@ -70,26 +70,29 @@ def members_first(array: NDArray, batch: tuple[int, ...], argument: str) -> NDAr
 
 def copy_rows_last(array: NDArray) -> NDArray:
     """A contiguous copy of a transposed view. Many small counts take a byte each."""
-    n_rows = array.shape[-1]
-
-    def copied_as(dtype: Any) -> NDArray | None:
-        copy = np.empty(array.shape, dtype)
-
-        def fill(rows: slice) -> bool:
-            piece = array[..., rows]
-            if dtype != array.dtype:
-                if not 0 <= np.bitwise_or.reduce(piece, axis=None) < 256:
-                    return False
-                piece = piece.astype(dtype)
-            copy[..., rows] = piece
-            return True
-
-        return copy if all(over_pieces(fill, n_rows, array.size)) else None
-
     if array.size <= 2**16:
         return array.copy()
-    small = copied_as(np.uint8) if array.dtype.kind == "i" else None
-    return copied_as(array.dtype) if small is None else small  # type: ignore[return-value]
+    if array.itemsize > 1 and _as_bytes(array[..., :64]) is not None:
+        small = np.empty(array.shape, np.uint8)
+
+        def fits(rows: slice) -> bool:
+            if (piece := _as_bytes(array[..., rows])) is not None:
+                small[..., rows] = piece
+            return piece is not None
+
+        if all(over_pieces(fits, array.shape[-1], array.size)):
+            return small
+    copy = np.empty(array.shape, array.dtype)
+    over_pieces(
+        lambda rows: np.copyto(copy[..., rows], array[..., rows]), copy.shape[-1], copy.size
+    )
+    return copy
+
+
+def _as_bytes(values: NDArray) -> NDArray | None:
+    with np.errstate(invalid="ignore"):
+        small = values.astype(np.uint8)
+    return small if (small == values).all() else None
 
 
 def pick(array: Any, members: Members) -> Any:

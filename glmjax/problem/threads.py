@@ -1,4 +1,4 @@
-"""Copies and checks of large inputs, shared among the cores."""
+"""Work on one long array, shared among the cores."""
 
 import os
 from collections.abc import Callable
@@ -19,13 +19,19 @@ def over_pieces(work: Callable[[slice], Result], n_rows: int, n_values: int) -> 
     """`work` on each of some slices that cover the rows of an array of `n_values`."""
     step = max(_LEAST_ROWS, _PIECE * n_rows // max(n_values, 1))
     pieces = [slice(row, row + step) for row in range(0, n_rows, step)]
-    n_threads = min(N_THREADS, len(pieces) // _LEAST_PIECES)
-    if n_threads < 2:
-        return [work(piece) for piece in pieces]
+    parts = over_shares(
+        lambda share: [work(piece) for piece in pieces[share]],
+        len(pieces),
+        len(pieces) // _LEAST_PIECES,
+    )
+    return [result for part in parts for result in part]
 
-    def share(thread: int) -> list[Result]:
-        first, last = (len(pieces) * i // n_threads for i in (thread, thread + 1))
-        return [work(piece) for piece in pieces[first:last]]
 
-    with ThreadPoolExecutor(n_threads, "glmjax") as pool:
-        return [result for part in pool.map(share, range(n_threads)) for result in part]
+def over_shares(work: Callable[[slice], Result], count: int, most: int) -> list[Result]:
+    """`work` on equal shares of `count` items, one for each core but `most` at most."""
+    n_shares = min(N_THREADS, most)
+    if n_shares < 2:
+        return [work(slice(0, count))]
+    shares = [slice(count * i // n_shares, count * (i + 1) // n_shares) for i in range(n_shares)]
+    with ThreadPoolExecutor(n_shares, "glmjax") as pool:
+        return list(pool.map(work, shares))

@@ -176,10 +176,11 @@ def _next_damping(lanes: _Lanes, accepted: Array, ratio: Array) -> Array:
     return jnp.where(accepted & (ratio > 0.2), eased, raised)
 
 
-def _is_nearly_there(proposal: Proposal, theta: Array) -> Array:
-    """On the way to infinity, or along a flat valley, one of these steps is long."""
+def _is_nearly_there(proposal: Proposal, theta: Array, last_gain: Array) -> Array:
+    """On the way to infinity one of these steps is long, and in a valley gains shrink slowly."""
     longer = jnp.maximum(jnp.abs(proposal.polished - theta), jnp.abs(proposal.scoring))
-    return proposal.is_definite & (longer <= 3e-3 * jnp.abs(theta)).all(0)
+    is_short = (longer <= 3e-3 * jnp.abs(theta)).all(0)
+    return proposal.is_definite & is_short & (proposal.decrement < 0.01 * last_gain)
 
 
 def _advance(
@@ -242,7 +243,8 @@ def _advance(
 
     tolerance = task.tolerance + noise * jnp.where(is_stuck, 1e5, 2)
     if not objective.is_linear:
-        tolerance += jnp.where(_is_nearly_there(proposal, theta), task.leeway, 0.0)
+        last_gain = jnp.where(is_first, jnp.inf, jnp.where(accepted, drop, 0.0))
+        tolerance += jnp.where(_is_nearly_there(proposal, theta, last_gain), task.leeway, 0.0)
     level = jnp.where(proposal.is_definite, Exit.MINIMUM, Exit.FLAT)
     exit = jnp.where(steps >= task.max_steps, Exit.LIMIT, Exit.RUNNING)
     exit = jnp.where(is_stuck, Exit.STALLED, exit)

@@ -42,18 +42,13 @@ class Job(NamedTuple):
     def n(self) -> int:
         return self.last - self.first
 
-    def draw(
-        self,
-        sample: Callable[[np.random.Generator, int], NDArray],
-        seed: int,
-        member: int | None = None,
-        out: NDArray | None = None,
-    ) -> NDArray:
-        """`sample(rng, count)` for every block: the same for all members, unless one is named."""
-        blocks = [sample(rng, count) for rng, count in self._blocks(seed, member)]
-        return np.concatenate(blocks, out=out)
+    def draw(self, sample: Callable[[np.random.Generator, int], NDArray], seed: int) -> NDArray:
+        """`sample(rng, count)` for every block, the same for all members."""
+        return np.concatenate([sample(rng, count) for rng, count in self.blocks(seed)])
 
-    def _blocks(self, seed: int, member: int | None) -> Iterator[tuple[np.random.Generator, int]]:
+    def blocks(
+        self, seed: int, member: int | None = None
+    ) -> Iterator[tuple[np.random.Generator, int]]:
         for first in range(self.first, self.last, self.block):
             rng = (
                 generator(seed, Stream.ROWS, first)
@@ -64,6 +59,8 @@ class Job(NamedTuple):
 
     def repeated(self, part: Problem, **observations: Any) -> Problem:
         """`part`, which holds this job's members, once for each replicate."""
+        stubs = dict.fromkeys(observations, np.empty((1, 0)))  # not worth repeating
+        part = replace(part, observations=replace(part.observations, **stubs))
         batch = part.take(np.repeat(np.arange(len(self.members)), self.n))
         return replace(batch, observations=replace(batch.observations, **observations))
 

@@ -1,6 +1,5 @@
 """New responses from fitted distributions."""
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -67,13 +66,13 @@ def draw_replicates(
     """
     weight = fitted.weight * np.where(is_known, problem.sample.count, 1.0)
 
-    def sample(i: int, rng: np.random.Generator, count: int) -> NDArray:
-        own = Fitted(fitted.mean[i], weight[i], fitted.dispersion[i], fitted.shape[:, i])
-        return problem.family.draw(rng, own, (count, problem.n_rows))
-
     draws = np.empty((len(job.members), job.n, problem.n_rows))
     for i, member in enumerate(job.members):
-        job.draw(partial(sample, i), seed, member, out=draws[i])
+        own = Fitted(fitted.mean[i], weight[i], fitted.dispersion[i], fitted.shape[:, i])
+        for k, (rng, count) in enumerate(job.blocks(seed, member)):
+            draws[i, k * job.block :][:count] = problem.family.draw(
+                rng, own, (count, problem.n_rows)
+            )
     y = as_responses(problem, draws.swapaxes(0, 1), is_known)
     return y.swapaxes(0, 1).reshape(-1, problem.n_rows)
 

@@ -156,9 +156,9 @@ class Unrolled(Objective):
         def predictor(values: Sequence[Array]) -> Array:
             return self.function(values, inputs)
 
-        # Stored, so that their logs and exponentials are vectorised, which the sum below is not.
-        eta = jax.lax.optimization_barrier(predictor(values))
-        terms = jax.lax.optimization_barrier(self.noise.terms(rows, theta[:split], eta, barrier))
+        # Where the sum below is not vectorised, logs and exponentials are quicker outside it.
+        stored = (lambda array: array) if self.sums_in_any_order else jax.lax.optimization_barrier
+        terms = stored(self.noise.terms(rows, theta[:split], stored(predictor(values)), barrier))
         first = [partial(first_derivative, predictor, i=i) for i in range(len(values))]
         slopes = [1.0] * split + [jnp.where(rows.weight > 0, f(values)[0], 0.0) for f in first]
         channel = [min(j, split) for j in range(size)]

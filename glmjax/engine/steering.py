@@ -80,21 +80,19 @@ def _after_sample(solver: Solver, start: NDArray, stride: int, spacing: int) -> 
 def _close_in(walk: Walk, problem: Problem) -> None:
     """With coarse information while far off, then with fine information that is seldom renewed."""
     size, unit = problem.parameters.size, problem.dispersion_guess
-    fine = min(max(problem.n_rows // (_FINE * size), 1), walk.spacing)
+    spacing = int(walk.spacing.max())
+    fine = min(max(problem.n_rows // (_FINE * size), 1), spacing)
     going, is_stale = np.flatnonzero(walk.decrement > _CLOSE * walk.loss_size), True
     for _ in range(_MOST_PASSES):
         if not len(going):
             return
-        before, old_spacing = walk.decrement[going], walk.spacing
-        if old_spacing > 1 and walk.is_misled[going].any():
+        before, old_spacing = walk.decrement[going], spacing
+        if walk.is_misled[going].any():
             walk.withdraw_failed_steps()
-            walk.advance(going, spacing=1)
-        elif not is_stale:
-            walk.advance(going, spacing=None)
-        elif (before > size * unit[going]).any():
-            walk.advance(going, old_spacing)
-        else:
-            walk.advance(going, fine if old_spacing > fine else 1)
+            spacing, is_stale = 1, True
+        elif is_stale and (before < size * unit[going]).all():
+            spacing = fine if spacing > fine else 1
+        walk.advance(going, spacing if is_stale else None)
 
         after, goal = walk.decrement[going], _CLOSE * walk.loss_size[going]
         rate = np.clip(after / before, 1e-5, 0.9)
@@ -104,5 +102,5 @@ def _close_in(walk: Walk, problem: Problem) -> None:
         goes_on = (steps_left > 1) & (after > goal) & ~is_lost
         # New information costs a pass for every so many parameters.
         is_slow = (steps_left[goes_on] > 2 + size / _CHEAP).any()
-        is_stale = walk.spacing > fine or (walk.spacing == old_spacing and bool(is_slow))
+        is_stale = spacing > fine or (spacing == old_spacing and bool(is_slow))
         going = going[goes_on]

@@ -11,13 +11,14 @@ from .solver import Solver
 
 _ROUNDING = 1e-7  # of float32
 _MOST_PINNING_ROUNDS = 6
+_MOST_SETBACKS = 6  # passes that bring a member no nearer
 
 
 class Walk:
     """Each member's best point so far and the next to try, judged on every `stride`th block.
 
     A pass takes the information from one in `spacing` of those blocks. With no `spacing` it
-    corrects the matrix that it has.
+    corrects the matrix that it has. A member that it can take no further has a NaN decrement.
     """
 
     def __init__(self, solver: Solver, start: NDArray, stride: int, spacing: int) -> None:
@@ -25,7 +26,8 @@ class Walk:
         members = np.arange(len(start))
         self.point = self._measure(members, start, spacing)
         self.trial, self.decrement = self._proposal(members, self.point)
-        self.spacing = spacing  # of the matrix in use
+        self.spacing = np.full(len(start), spacing)  # that each matrix came from
+        self._setbacks = np.zeros(len(start), int)
         self.length = np.ones(len(start))  # of the trial, as a share of the whole step
         self.steps, self.peak = np.ones(len(start), int), diagonal(self.point.matrix).copy()
         scale = np.asarray(problem.family.loss_scale(problem.mean_response))  # type: ignore[arg-type]
@@ -38,9 +40,9 @@ class Walk:
 
     @property
     def is_misled(self) -> NDArray:
-        """Whether a step has failed, or the sample lacks a column, as it may a rare indicator."""
+        """By a sampled matrix: its step has failed, or it lacks a column, such as a rare one."""
         is_unseen = (diagonal(self.point.matrix) == 0) & (self.point.gradient != 0)
-        return (self.length < 1) | is_unseen.any(1)
+        return (self.spacing > 1) & ((self.length < 1) | is_unseen.any(1))
 
     def withdraw_failed_steps(self) -> None:
         """So that the next pass looks again at the points that they left."""
@@ -62,10 +64,15 @@ class Walk:
         put(self.point, members[is_better], take(new, is_better))
         self.length[members] = np.where(is_better, 1, self.length[members] / 4)
         point = take(self.point, members)
-        target, self.decrement[members] = self._proposal(members, point)
+        target, decrement = self._proposal(members, point)
+        self._setbacks[members] += decrement > 0.7 * self.decrement[members]
+        self.decrement[members] = np.where(
+            self._setbacks[members] < _MOST_SETBACKS, decrement, np.nan
+        )
         self.trial[members] = target + (1 - self.length[members, None]) * (point.theta - target)
         self.steps[members] += 1
-        self.spacing = spacing or self.spacing
+        if spacing:
+            self.spacing[members[is_better]] = spacing
         self.peak = np.fmax(self.peak, diagonal(self.point.matrix))
 
     def _measure(self, members: NDArray, theta: NDArray, spacing: int | None) -> Point:

@@ -59,7 +59,7 @@ class Job(NamedTuple):
 
     def repeated(self, part: Problem, **observations: Any) -> Problem:
         """`part`, which holds this job's members, once for each replicate."""
-        stubs = dict.fromkeys(observations, np.empty((1, 0)))  # not worth repeating
+        stubs = dict.fromkeys(observations, np.empty((part.n_members, 0)))  # not worth repeating
         part = replace(part, observations=replace(part.observations, **stubs))
         batch = part.take(np.repeat(np.arange(len(self.members)), self.n))
         return replace(batch, observations=replace(batch.observations, **observations))

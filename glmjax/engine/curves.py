@@ -221,18 +221,21 @@ def _probe(solver: Solver, members: NDArray, run: Run, suspects: NDArray) -> NDA
     return outcomes
 
 
+def exchangeable(problem: Problem) -> NDArray | None:
+    """(groups, parameters) that may swap places, as two peaks may if their bounds are equal."""
+    curve, parameters = problem.predictor, problem.parameters
+    if not isinstance(curve, Curve) or not curve.model.exchangeable or curve.model.varying:
+        return None
+    index = np.array([[parameters.layout.groups[n] for n in g] for g in curve.model.exchangeable])
+    limits = (parameters.lower, parameters.upper)
+    return index if all((end[:, index] == end[:, index[:1]]).all() for end in limits) else None
+
+
 def _in_standard_form(problem: Problem, solution: Solution) -> Solution:
-    """Angles wrapped, and exchangeable groups that have equal bounds in descending order."""
-    parameters, groups = problem.parameters, _curve(problem).model.exchangeable
-    solution = solution._replace(theta=parameters.wrap(solution.theta))
-    if not groups or _curve(problem).model.varying:
+    """Angles wrapped, and exchangeable groups in descending order."""
+    solution = solution._replace(theta=problem.parameters.wrap(solution.theta))
+    if (index := exchangeable(problem)) is None:
         return solution
-    index = np.array([[parameters.layout.groups[name] for name in group] for group in groups])
-    if any(
-        (limit[:, index] != limit[:, index[:1]]).any()
-        for limit in (parameters.lower, parameters.upper)
-    ):
-        return solution
-    order = np.tile(np.arange(parameters.size), (len(solution.theta), 1))
+    order = np.tile(np.arange(problem.parameters.size), (len(solution.theta), 1))
     order[:, index] = index[np.argsort(-solution.theta[:, index[:, 0]], axis=1, kind="stable")]
     return solution.reordered(order)

@@ -10,9 +10,9 @@ import numpy as np
 
 from .._types import NDArray
 from ..engine import STATUS_NAMES, Status, solve
+from ..engine.curves import exchangeable
 from ..engine.schedule import split
 from ..problem.arrays import choose
-from ..problem.curve import Curve
 from ..problem.problem import Problem
 from . import percentiles
 from .arguments import Scheduling, read_count, read_level, read_schedule, read_seed
@@ -154,22 +154,18 @@ class Bootstrap(Record):
 def _matching(problem: Problem, theta: NDArray) -> NDArray | None:
     """The order of each replicate's parameters that brings its exchangeable groups, such as two
     peaks, nearest to those of the estimate."""
-    curve, parameters = problem.predictor, problem.parameters
-    if not isinstance(curve, Curve) or not curve.model.exchangeable or curve.model.varying:
-        return None
-    index = np.array([[parameters.layout.groups[n] for n in g] for g in curve.model.exchangeable])
-    if any((b[:, index] != b[:, index[:1]]).any() for b in (parameters.lower, parameters.upper)):
+    if (index := exchangeable(problem)) is None:
         return None
     assert problem.hint is not None
     orders = index[np.array(list(itertools.permutations(range(len(index)))))]
     found, estimate = theta[:, orders], problem.hint[:, None, index]
-    period = parameters.period[index]
+    period = problem.parameters.period[index]
     gap = np.abs(nearest_turn(found, estimate, period) - estimate)
     if period.any():  # by place on the circle, where a taller peak has more say
         distance = gap / np.where(period > 0, period, np.inf) * np.abs(found[..., :1])
     else:  # a parameter in which the groups are alike has little say
         distance = gap / (gap + np.ptp(estimate, axis=2, keepdims=True) / 2)
-    order = np.tile(np.arange(parameters.size), (len(theta), 1))
+    order = np.tile(np.arange(theta.shape[1]), (len(theta), 1))
     order[:, index] = orders[np.nansum(distance, axis=(2, 3)).argmin(1)]
     return order
 

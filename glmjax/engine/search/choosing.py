@@ -93,8 +93,8 @@ def _picks(choice: Choice, grid: Grid, score: Array, margin: Array) -> Array:
     return jnp.concatenate([picks, jnp.where(is_far & (best < WORST / 2), ends, -1)], axis=1)
 
 
-# XLA vectorises a minimum but not an argmin, so a value carries its place in its last 13 bits.
-_PLACES = 2**13 - 1
+# XLA vectorises a minimum but not an argmin, so a value carries its place in its last 14 bits.
+_PLACES = 2**14 - 1  # a grid has up to about 2**13 candidates
 
 
 def _numbered(values: Array) -> Array:

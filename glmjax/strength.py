@@ -111,15 +111,27 @@ def _held_out_deviance(problem: Problem, part: Tuned, grid: NDArray, folds: Any)
         for rows in (~is_held_out, is_held_out)
     )
     deviance = np.empty((len(members), grid.shape[1]))
-    for step, strength in enumerate(grid[members].T):
+    strengths = grid[members].T
+    path: list[NDArray] = []
+    for step, strength in enumerate(strengths):
+        if step:
+            train = replace(train, hint=_next_on_path(train, path[-2:], strengths[: step + 1]))
         solution = solve(_with(train, part, strength))
-        is_sound = solution.status[:, None] <= Status.BOUNDARY
-        train = replace(train, hint=np.where(is_sound, solution.theta, np.nan))
+        path.append(np.where(solution.status[:, None] <= Status.BOUNDARY, solution.theta, np.nan))
         totals = measures.totals(test, solution)
         # Deviances under different shapes do not compare; likelihoods do.
         score = 2 * totals.loss if problem.n_shapes else totals.deviance
         deviance[:, step] = np.where(totals.nobs > 0, score, 0.0)
     return deviance.reshape(count, n_folds, -1).sum(1)
+
+
+def _next_on_path(problem: Problem, path: list[NDArray], strengths: NDArray) -> NDArray:
+    """A start for the last of `strengths`. A linear model's path is nearly straight in them."""
+    if len(path) < 2 or not isinstance(problem.predictor, Design):
+        return path[-1]
+    last_gap, gap = np.diff(strengths[-3:], axis=0)
+    ahead = path[-1] + (path[-1] - path[-2]) * np.minimum(gap / last_gap, 1)[:, None]
+    return np.where(ahead * path[-1] > 0, ahead, path[-1])
 
 
 def _strengths(problem: Problem, part: Tuned, tuned: list[Tuned]) -> NDArray:
@@ -152,6 +164,8 @@ def _at_null(problem: Problem, tuned: list[Tuned]) -> tuple[NDArray, NDArray]:
         held = np.isin(np.arange(parameters.size), np.concatenate([part.index for part in tuned]))
         zero = np.clip(0.0, parameters.lower, parameters.upper)
         null = replace(problem, parameters=parameters.holding(held, zero))
+        for part in tuned:  # this changes no estimate, and the final fit then reuses the program
+            null = _with(null, part, np.ones(1))
     theta = filled(solve(null).theta, first_order.neutral_start(problem))
 
     def local(members: slice) -> NDArray:

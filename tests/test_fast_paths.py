@@ -134,6 +134,16 @@ def test_large_inputs_are_copied_whole_by_several_threads(odd, rng):
         gj.glm(X, counts)
 
 
+def test_own_columns_are_padded_without_a_second_copy(rng):
+    values = rng.normal(size=(3001, 2, 20))
+    own = read_design(gj.each(values), True, (20,)).own
+    for part, room, is_view in [(own[:10], 16, True), (own[10:], 16, True), (own[19:], 16, False)]:
+        padded = arrays.padded_in_place(part, room, 2, 3072)
+        assert padded.shape == (room, 2, 3072) and np.shares_memory(padded, own) == is_view
+        assert (padded[: len(part), :, :3001] == part).all() and not padded[:, :, 3001:].any()
+    assert not np.shares_memory(arrays.padded_in_place(own, 20, 2, 3008), own)
+
+
 def test_the_sizes_that_a_gpu_takes(rng, monkeypatch):
     Y = tuned_counts(rng, ANGLES, 20)
     X = rng.normal(size=(192, 3))

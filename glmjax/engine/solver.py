@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from .._types import NDArray
-from ..problem.arrays import pad, pick
+from ..problem.arrays import pad, padded_in_place, pick
 from ..problem.curve import Curve
 from ..problem.design import Design
 from ..problem.problem import Problem, Rows
@@ -69,7 +69,8 @@ class Solver:
         if isinstance(predictor, Curve):
             inputs = predictor.padded_inputs(room)
         elif isinstance(self.objective, Blocked):
-            inputs = padded(predictor.own, True)
+            own = predictor.own  # finite in every row, so that any of it may serve as padding
+            inputs = None if own is None else padded_in_place(own, room, own.shape[1], n_rows)
             order = None if inputs is None else _parameter_order(predictor, problem.n_shapes)
             n_blocks = np.array(-(-problem.n_rows // self.objective.block))
             shared = Shared(predictor.padded, order, n_blocks)

@@ -40,7 +40,8 @@ def approach(solver: Solver, start: NDArray) -> Approach:
         _COARSE * size, _LEAST_WORK // ((lanes + 8) * size), 3 * rough_objective(solver).block
     )
     stride = min(max(problem.n_rows // sample, 1), _MOST_STRIDE)
-    spacing = 1 if size <= _CHEAP else stride
+    # Information from fewer rows still serves while the estimate is far off.
+    spacing = 1 if size <= _CHEAP else max(stride, min(3 * problem.n_rows // sample, 3))
     start = np.clip(start, parameters.lower, parameters.upper)
     if stride > 2:
         walk = _after_sample(solver, start, stride, spacing)

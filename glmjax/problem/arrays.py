@@ -16,6 +16,8 @@ from .threads import over_pieces
 Value = TypeVar("Value")
 Members = slice | NDArray
 
+_SPARE_MEMBERS = 7  # a chunk is padded to a multiple of eight
+
 
 @dataclass(frozen=True, eq=False)
 class Each:
@@ -68,24 +70,33 @@ def members_first(array: NDArray, batch: tuple[int, ...], argument: str) -> NDAr
     return array.reshape(*array.shape[:kept], math.prod(batch)).transpose(kept, *range(kept))
 
 
-def copy_rows_last(array: NDArray) -> NDArray:
-    """A contiguous copy of a transposed view. Many small counts take a byte each."""
+def copy_rows_last(array: NDArray, leaves_room: bool = False) -> NDArray:
+    """A copy of a transposed view. Many small counts take a byte each.
+
+    It is contiguous, unless it `leaves_room` for `padded_in_place`.
+    """
     if array.size <= 2**16:
         return array.copy()
+    n_members, *others, n_rows = array.shape
+
+    def blank(dtype: Any) -> NDArray:
+        if not leaves_room:
+            return np.empty(array.shape, dtype)
+        shape = (n_members + _SPARE_MEMBERS * (n_members > 2), *others, padded_size(n_rows))
+        return aligned_zeros(shape, dtype)[:n_members, ..., :n_rows]
+
     if array.itemsize > 1 and _as_bytes(array[..., :64]) is not None:
-        small = np.empty(array.shape, np.uint8)
+        small = blank(np.uint8)
 
         def fits(rows: slice) -> bool:
             if (piece := _as_bytes(array[..., rows])) is not None:
                 small[..., rows] = piece
             return piece is not None
 
-        if all(over_pieces(fits, array.shape[-1], array.size)):
+        if all(over_pieces(fits, n_rows, array.size)):
             return small
-    copy = np.empty(array.shape, array.dtype)
-    over_pieces(
-        lambda rows: np.copyto(copy[..., rows], array[..., rows]), copy.shape[-1], copy.size
-    )
+    copy = blank(array.dtype)
+    over_pieces(lambda rows: np.copyto(copy[..., rows], array[..., rows]), n_rows, array.size)
     return copy
 
 
@@ -117,6 +128,21 @@ def pad(array: NDArray, *sizes: int) -> NDArray:
     padded = aligned_zeros((*sizes, *array.shape[len(sizes) :]), array.dtype)
     padded[tuple(map(slice, array.shape))] = array
     return padded
+
+
+def padded_in_place(array: NDArray, *shape: int) -> NDArray:
+    """Like `pad`, but with no copy if `array` was cut from a larger one with rows of this length.
+
+    The padding is then whatever lies there, such as the members that follow.
+    """
+    memory = array.base
+    if isinstance(memory, np.ndarray) and memory.ndim == 1:
+        first = array.__array_interface__["data"][0] - memory.__array_interface__["data"][0]
+        if first + math.prod(shape) * array.itemsize <= memory.nbytes:
+            window = np.ndarray(shape, array.dtype, memory, first)
+            if window.strides == array.strides:
+                return window
+    return pad(array, *shape)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> NDArray:

@@ -237,7 +237,8 @@ def _assemble(
         np.concatenate([ones, *parts], axis=1, out=shared[rows])
 
     over_pieces(fill, n_rows, shared.size)
-    owns = [copy_rows_last(values.swapaxes(1, 2)) for own, values in blocks if own]
+    owns = [values.swapaxes(1, 2) for own, values in blocks if own]
+    owns = [copy_rows_last(values, leaves_room=len(owns) == 1) for values in owns]
     own_columns = None if not owns else owns[0] if len(owns) == 1 else np.concatenate(owns, axis=1)
     order = np.argsort(is_own, kind="stable")
     return Design(columns, n_rows, padded, own_columns, order, bool(intercept), blank=blank)

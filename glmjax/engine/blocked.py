@@ -100,8 +100,8 @@ class Blocked(Objective):
             slopes, *block = jax.eval_shape(slopes_of, 0)
             shapes = slopes, jax.eval_shape(products_of, *block)
             zeros = jax.tree.map(lambda like: jnp.zeros(like.shape), shapes)
-            ends = (0, data.shared.n_blocks) if sample is None else (sample.first, sample.last)
-            slopes, products = jax.lax.fori_loop(*ends, add_block, zeros)
+            first, last = (0, data.shared.n_blocks) if sample is None else sample[:2]
+            slopes, products = jax.lax.fori_loop(first, last, add_block, zeros)
         (loss, size, gradient), matrices = slopes, _assembled(products)
         if data.inputs is not None:
             gradient, matrices = gradient[:, order], matrices[:, :, order][..., order]

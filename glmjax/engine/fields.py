@@ -52,16 +52,17 @@ def is_plain_field(problem: Problem) -> bool:
 
 def _frame(curve: Any) -> _Frame:
     if "frame" not in curve.cache:
-        centre, spread = curve.table.mean(0), curve.table.std(0)
+        position = np.asfortranarray(curve.table)  # NumPy is slow on many short rows
+        centre, spread = position.mean(0), position.std(0)
         spread = np.where(spread > 0, spread, 1.0)
-        design = Design.of(_columns((curve.table - centre) / spread), has_intercept=True)
+        design = Design.of(_columns((position - centre) / spread), has_intercept=True)
         curve.cache["frame"] = _Frame(centre, spread, design)
     return curve.cache["frame"]
 
 
 def _columns(position: NDArray) -> NDArray:
     x, y = position.T
-    return np.column_stack([np.ones_like(x), x, y, x**2, x * y, y**2])
+    return np.stack([np.ones_like(x), x, y, x**2, x * y, y**2]).T
 
 
 def field_eta(fitted_on: Any, curve: Any, working: NDArray) -> NDArray:

@@ -101,6 +101,8 @@ def copy_rows_last(array: NDArray, leaves_room: bool = False) -> NDArray:
 
 
 def _as_bytes(values: NDArray) -> NDArray | None:
+    if values.dtype.kind != "f":
+        return values.astype(np.uint8) if 0 <= np.bitwise_or.reduce(values, None) < 256 else None
     with np.errstate(invalid="ignore"):
         small = values.astype(np.uint8)
     return small if (small == values).all() else None

@@ -1,4 +1,4 @@
-"""Fits of a linear predictor: starts, passes of rising precision, separation and collinearity."""
+"""Fits of a linear predictor: starts, exact passes, separation and collinearity."""
 
 from dataclasses import replace
 from typing import NamedTuple

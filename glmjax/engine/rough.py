@@ -32,7 +32,9 @@ class _Program(NamedTuple):
 
     @property
     def compiler_options(self) -> dict[str, Any]:
-        return WIDE_VECTORS | ANY_ORDER | ONE_THREAD
+        """XLA vectorises the long formulas of a shape only with its whole effort."""
+        effort = {"xla_backend_optimization_level": 3} if self.objective.n_shapes else {}
+        return WIDE_VECTORS | ANY_ORDER | ONE_THREAD | effort
 
 
 def rough_objective(solver: Solver) -> Blocked:

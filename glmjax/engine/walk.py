@@ -24,6 +24,7 @@ class Walk:
     def __init__(self, solver: Solver, start: NDArray, stride: int, spacing: int) -> None:
         self._solver, self._stride, problem = solver, stride, solver.problem
         members = np.arange(len(start))
+        self._l1, self._l2 = (np.broadcast_to(s, start.shape) for s in solver.strengths(members))
         self.point = self._measure(members, start, spacing)
         self.trial, self.decrement = self._proposal(members, self.point)
         self.spacing = np.full(len(start), spacing)  # that each matrix came from
@@ -78,18 +79,19 @@ class Walk:
     def _measure(self, members: NDArray, theta: NDArray, spacing: int | None) -> Point:
         solver, problem = self._solver, self._solver.problem
         theta, loss, gradient, matrix = rough_pass(solver, members, theta, self._stride, spacing)
-        if problem.penalty is None:
-            return Point(theta, loss, gradient, matrix)
-        l1, l2 = solver.strengths(members)
-        quadratic = problem.penalty.matrix * np.sqrt(l2)[:, None] * np.sqrt(l2)[:, :, None]
-        pull = _times(quadratic, theta)
-        value = (pull * theta / 2 + l1 * np.abs(theta)).sum(1)
-        return Point(theta, loss + value, gradient + pull, matrix + quadratic)
+        loss += np.vecdot(self._l1[members], np.abs(theta))
+        if problem.penalty is not None and self._l2.any():
+            root = np.sqrt(self._l2[members])
+            quadratic = problem.penalty.matrix * root[:, None] * root[:, :, None]
+            pull = _times(quadratic, theta)
+            loss += np.vecdot(pull, theta) / 2
+            gradient, matrix = gradient + pull, matrix + quadratic
+        return Point(theta, loss, gradient, matrix)
 
     def _proposal(self, members: NDArray, point: Point) -> tuple[NDArray, NDArray]:
         """Where the whole step ends, and its decrement. A member with no sound step stays."""
         theta, _, gradient, matrix = point
-        parameters, l1 = self._solver.problem.parameters, self._solver.strengths(members)[0]
+        parameters, l1 = self._solver.problem.parameters, self._l1[members]
         lower, upper = pick(parameters.lower, members), pick(parameters.upper, members)
         if l1.any():  # within one orthant a lasso is linear
             slope = l1 * np.sign(np.where(theta == 0, -gradient, theta))
@@ -117,7 +119,7 @@ def _corrected(matrix: NDArray, old: Point, new: Point) -> NDArray:
 
 def _solve(matrix: NDArray, rhs: NDArray, free: NDArray) -> NDArray:
     scale = np.where(free & (diagonal(matrix) > 0), diagonal(matrix), np.inf) ** -0.5
-    unit = matrix * scale[:, None] * scale[:, :, None]
+    unit = matrix * np.einsum("ma,mb->mab", scale, scale)
     np.einsum("maa->ma", unit)[:] = 1 + _ROUNDING
     try:
         return np.linalg.solve(unit, (rhs * scale)[:, :, None])[:, :, 0] * scale

@@ -18,7 +18,7 @@ from .penalty import Penalty
 from .pooling import Groups
 
 _WORTH_POOLING = 20_000  # observations in a linear batch
-_WORTH_BYTES = 2**14  # rows; with fewer, one program serves responses of every type
+_WORTH_BYTES = 2**12  # rows; with fewer, one program serves responses of every type
 
 
 class Rows(NamedTuple):

@@ -85,6 +85,10 @@ def awkward(kind, rng, rows=20_000, members=8):
         options["where"] = (rng.random(Y.shape) < 0.7) & (Y < 200)
     if kind in ("logit", "cauchit"):
         X, Y, options = X.astype(np.float32), Y > 0, {"family": "binomial", "link": kind}
+    if kind == "offset":
+        options |= {"offset": rng.normal(size=Y.shape), "weights": rng.integers(3, size=rows)}
+    if kind == "ordinal":
+        Y, options = np.minimum(Y, 2), {"family": "ordinal"}
     if kind == "bounded":
         options |= {"bounds": {"x0": (0, None), "x1": (None, -0.1)}, "fixed": {"x2": 0.5}}
     if kind == "elastic net":
@@ -94,6 +98,7 @@ def awkward(kind, rng, rows=20_000, members=8):
 
 REGULAR = ["sparse", "rare indicators", "smooth basis", "logit", "bounded", "elastic net"]
 IRREGULAR = ["uncentred", "badly scaled", "collinear", "separated", "missing", "cauchit"]
+IRREGULAR += ["offset", "ordinal"]
 
 
 @pytest.mark.filterwarnings("ignore::glmjax.FitWarning")
@@ -126,6 +131,10 @@ def test_large_inputs_are_copied_whole_by_several_threads(odd, rng):
     counts[-1, 7] = odd
     copy = arrays.copy_rows_last(counts.T)
     assert copy.dtype == (counts.dtype if odd else np.uint8) and (copy == counts.T).all()
+    for last, kind in [(3, np.uint8), (0.5, float), (np.nan, float), (odd - 0.25, float)]:
+        floats = np.append(counts[:-1], np.full((1, 40), last), axis=0).astype(float).T
+        copy = arrays.copy_rows_last(floats)
+        assert copy.dtype == kind and np.array_equal(copy, floats, equal_nan=True)
     X = rng.normal(size=counts.shape)
     design = read_design({"a": X[:, :30], "b": counts, "c": X[:, 30]}, True, ())
     assert (design.shared[:, 1:] == np.column_stack([X[:, :30], counts, X[:, 30]])).all()

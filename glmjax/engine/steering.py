@@ -51,7 +51,8 @@ def approach(solver: Solver, start: NDArray) -> Approach:
         _newton(walk, 2e-7 * problem.n_rows * problem.dispersion_guess)
     else:
         _close_in(walk, problem)
-    return Approach(walk.end(problem.dispersion_guess), walk.steps, walk.peak)
+    peak = np.nan_to_num(walk.peak, posinf=0)  # float32 may have overflowed
+    return Approach(walk.end(problem.dispersion_guess), walk.steps, peak)
 
 
 def _newton(walk: Walk, tolerance: NDArray) -> None:

@@ -74,11 +74,17 @@ class Walk:
         self.steps[members] += 1
         if spacing:
             self.spacing[members[is_better]] = spacing
-        self.peak = np.fmax(self.peak, diagonal(self.point.matrix))
+            self.peak = np.fmax(self.peak, diagonal(self.point.matrix))
+
+    def _bounds(self, members: NDArray) -> tuple[NDArray, NDArray]:
+        parameters = self._solver.problem.parameters
+        return pick(parameters.lower, members), pick(parameters.upper, members)
 
     def _measure(self, members: NDArray, theta: NDArray, spacing: int | None) -> Point:
         solver, problem = self._solver, self._solver.problem
-        theta, loss, gradient, matrix = rough_pass(solver, members, theta, self._stride, spacing)
+        rounded, loss, gradient, matrix = rough_pass(solver, members, theta, self._stride, spacing)
+        lower, upper = self._bounds(members)
+        theta = np.where((theta == lower) | (theta == upper), theta, rounded)
         loss += np.vecdot(self._l1[members], np.abs(theta))
         if problem.penalty is not None and self._l2.any():
             root = np.sqrt(self._l2[members])
@@ -91,8 +97,7 @@ class Walk:
     def _proposal(self, members: NDArray, point: Point) -> tuple[NDArray, NDArray]:
         """Where the whole step ends, and its decrement. A member with no sound step stays."""
         theta, _, gradient, matrix = point
-        parameters, l1 = self._solver.problem.parameters, self._l1[members]
-        lower, upper = pick(parameters.lower, members), pick(parameters.upper, members)
+        (lower, upper), l1 = self._bounds(members), self._l1[members]
         if l1.any():  # within one orthant a lasso is linear
             slope = l1 * np.sign(np.where(theta == 0, -gradient, theta))
             gradient = gradient + slope

@@ -70,10 +70,13 @@ def members_first(array: NDArray, batch: tuple[int, ...], argument: str) -> NDAr
     return array.reshape(*array.shape[:kept], math.prod(batch)).transpose(kept, *range(kept))
 
 
-def copy_rows_last(array: NDArray, leaves_room: bool = False) -> NDArray:
+def copy_rows_last(
+    array: NDArray, *, keeps_floats: bool = False, leaves_room: bool = False
+) -> NDArray:
     """A copy of a transposed view. Many small counts take a byte each.
 
-    It is contiguous, unless it `leaves_room` for `padded_in_place`.
+    So do whole floats, unless it `keeps_floats`. It is contiguous, unless it `leaves_room` for
+    `padded_in_place`.
     """
     if array.size <= 2**16:
         return array.copy()
@@ -85,7 +88,8 @@ def copy_rows_last(array: NDArray, leaves_room: bool = False) -> NDArray:
         shape = (n_members + _SPARE_MEMBERS * (n_members > 2), *others, padded_size(n_rows))
         return aligned_zeros(shape, dtype)[:n_members, ..., :n_rows]
 
-    if array.itemsize > 1 and _as_bytes(array[..., :64]) is not None:
+    is_kept = array.itemsize == 1 or (keeps_floats and array.dtype.kind == "f")
+    if not is_kept and _as_bytes(array[..., :64]) is not None:
         small = blank(np.uint8)
 
         def fits(rows: slice) -> bool:

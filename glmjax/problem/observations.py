@@ -93,7 +93,7 @@ def read_per_row(name: str, value: Any, shape: tuple[int, ...]) -> Any:
     if isinstance(value, Each) and array.shape == shape[1:]:
         array = np.broadcast_to(array, shape)
     if array.shape == shape:
-        return copy_rows_last(members_first(array, shape[1:], name))
+        return copy_rows_last(members_first(array, shape[1:], name), keeps_floats=True)
     if array.shape in ((), shape[:1], (shape[0], *[1] * len(shape[1:]))):
         return np.broadcast_to(array.ravel(), (1, shape[0])).copy()
     raise ValueError(

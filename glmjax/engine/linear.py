@@ -68,7 +68,7 @@ def _neutral_start(problem: Problem, is_needed: bool = False) -> NDArray:
     elif design.width and is_needed:
         ones = np.array([_least_squares(m, np.ones(design.n_rows)) for m in design.matrices()])
         coef[:] = level[:, :, None] * ones[:, None]
-    return np.hstack([initial_shapes(problem), coef.reshape(len(coef), -1)])
+    return np.concatenate([initial_shapes(problem), coef.reshape(len(coef), -1)], axis=1)
 
 
 def _least_squares(columns: NDArray, target: NDArray) -> NDArray:
@@ -120,6 +120,8 @@ def _finish(solver: Solver, start: NDArray, steps: NDArray) -> Run:
     left = problem.max_steps - steps
     run = solver.run(members, start, max_steps=np.minimum(left, 3) if is_wide else left)
     run.steps[:] += steps
+    if not is_wide:
+        return run
     going = members[(run.exit == Exit.LIMIT) & (run.steps < problem.max_steps)]
     if len(going):
         rest = Solver(problem.take(going), lanes=8) if 2 * len(going) < len(members) else solver

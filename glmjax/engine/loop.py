@@ -71,18 +71,18 @@ class Run(NamedTuple):
 
 
 @cache
-def _places(kind: Any, size: int) -> list[Any]:
-    """The columns of each field in a table."""
+def _places(kind: Any, size: int) -> list[tuple[Any, bool]]:
+    """Each field's part of a table, and whether it is a matrix."""
     shapes = kind.shapes(size)
-    ends = pairwise(accumulate(map(math.prod, shapes), initial=0))
-    return [slice(*pair) if shape else pair[0] for pair, shape in zip(ends, shapes, strict=True)]
+    ends = zip(pairwise(accumulate(map(math.prod, shapes), initial=0)), shapes, strict=True)
+    return [(np.s_[:, a:b] if shape else np.s_[:, a], len(shape) > 1) for (a, b), shape in ends]
 
 
 def unpack(kind: Any, table: Any, size: int) -> Any:
     """A `Task` or `Run` from a table with a row for each: one array is cheaper to move than ten."""
-    fields = zip(_places(kind, size), kind.shapes(size), strict=True)
-    return kind._make(
-        table[:, at].reshape(-1, *shape) if len(shape) > 1 else table[:, at] for at, shape in fields
+    places, square = _places(kind, size), (-1, size, size)
+    return kind(
+        *[table[at].reshape(square) if is_square else table[at] for at, is_square in places]
     )
 
 
@@ -99,12 +99,12 @@ class Settings(NamedTuple):
     lanes: int
     is_constrained: bool
     has_l1: bool
+    is_lone_and_large: bool  # otherwise every core has a chunk, or threads cost more than they save
 
     @property
     def compiler_options(self) -> dict[str, Any]:
-        """Several lanes mean a chunk on every core, so sharing out a kernel would only cost."""
         order = ANY_ORDER if self.objective.sums_in_any_order else {}
-        return WIDE_VECTORS | order | (ONE_THREAD if self.lanes > 1 else {})
+        return WIDE_VECTORS | order | ({} if self.is_lone_and_large else ONE_THREAD)
 
 
 class _Lanes(NamedTuple):

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from .._types import NDArray
-from ..problem.arrays import pad, padded_in_place, pick
+from ..problem.arrays import pad, padded_in_place, padded_size, pick
 from ..problem.curve import Curve
 from ..problem.design import Design
 from ..problem.problem import Problem, Rows
@@ -19,6 +19,7 @@ from .records import put
 from .schedule import launch, meanwhile
 from .strategy import Sizes, choose_objective, sizes
 
+_WORTH_THREADS = 2**16  # rows x parameters
 _STARTED: set[int] = set()
 
 
@@ -47,9 +48,9 @@ class Solver:
         is_constrained = (
             isinstance(problem.predictor, Curve) or problem.parameters.is_bounded or has_l1
         )
-        self._settings = Settings(
-            self.objective, problem.parameters.size, self.sizes.lanes, is_constrained, has_l1
-        )
+        size, lanes = problem.parameters.size, self.sizes.lanes
+        is_large = lanes == 1 and padded_size(problem.n_rows) * size >= _WORTH_THREADS
+        self._settings = Settings(self.objective, size, lanes, is_constrained, has_l1, is_large)
         self.data = self._pack()
 
     def _pack(self) -> Data:

@@ -15,7 +15,7 @@ def weighted_mean(values: NDArray, weight: NDArray) -> NDArray:
 def inner_mean(problem: Problem) -> NDArray:
     """Each member's mean response, moved off the edge of the domain."""
     mean, (low, high) = problem.mean_response, problem.family.mean_range
-    if not problem.family.reaches_edge:
+    if not problem.is_silent.any():
         return mean
     margin = np.minimum(0.5 / problem.compact_rows.weight.sum(-1), 0.25)
     return np.where(mean <= low, low + margin, np.where(mean >= high, high - margin, mean))
@@ -56,6 +56,8 @@ def mean_offset(rows: Rows, is_log: bool = False) -> NDArray | float:
 def initial_shapes(problem: Problem) -> NDArray:
     """(members, shapes), as given or from the moments of the responses."""
     family, rows = problem.family, problem.compact_rows
+    if not family.shapes:
+        return np.empty((problem.n_members, 0))
     if isinstance(family, Ordinal):
         at_least = 1 - np.cumsum(family.class_shares(rows.y, rows.weight), axis=1)[:, :-1]
         shapes = problem.link.link(at_least) - mean_offset(rows)

@@ -224,11 +224,8 @@ def _assemble(
     n_rows: int,
     blank: NDArray | None,
 ) -> Design:
-    is_own = np.array(
-        [False] * intercept + [own for own, values in blocks for _ in range(values.shape[2])],
-        bool,
-    )
-    padded = aligned_zeros((padded_size(n_rows), int((~is_own).sum())))
+    is_own = [False] * intercept + [own for own, values in blocks for _ in range(values.shape[2])]
+    padded = aligned_zeros((padded_size(n_rows), is_own.count(False)))
     shared = padded[:n_rows]
 
     def fill(rows: slice) -> None:
@@ -240,5 +237,5 @@ def _assemble(
     owns = [values.swapaxes(1, 2) for own, values in blocks if own]
     owns = [copy_rows_last(values, leaves_room=len(owns) == 1) for values in owns]
     own_columns = None if not owns else owns[0] if len(owns) == 1 else np.concatenate(owns, axis=1)
-    order = np.argsort(is_own, kind="stable")
+    order = np.argsort(is_own, kind="stable") if owns else np.arange(len(is_own))
     return Design(columns, n_rows, padded, own_columns, order, bool(intercept), blank=blank)

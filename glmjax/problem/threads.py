@@ -17,6 +17,8 @@ _LEAST_PIECES = 4  # that are worth a thread
 
 def over_pieces(work: Callable[[slice], Result], n_rows: int, n_values: int) -> list[Result]:
     """`work` on each of some slices that cover the rows of an array of `n_values`."""
+    if n_values <= _PIECE:
+        return [work(slice(n_rows))]
     step = max(_LEAST_ROWS, _PIECE * n_rows // max(n_values, 1))
     pieces = [slice(row, row + step) for row in range(0, n_rows, step)]
     parts = over_shares(

@@ -10,11 +10,12 @@ Function = Callable[..., Any]
 
 _MOST_KEPT = 32
 
-_QUICK_COMPILING = {"xla_backend_optimization_level": 1}  # and the kernels run as fast
+QUICK_COMPILING = {"xla_backend_optimization_level": 1}  # short formulas run as fast
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 # Keeps kernels whole and in sequence, for programs that already run on every core at once.
 ONE_THREAD = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 # Lets XLA reorder sums and products, and nothing else: NaN, infinity and division stay exact.
@@ -27,13 +28,13 @@ def options_for(settings: Any) -> dict[str, Any] | None:
     """The `compiler_options` of some settings, if they have any and XLA can take them."""
     if not hasattr(settings, "compiler_options") or not _takes_options():
         return None
-    return _QUICK_COMPILING | settings.compiler_options
+    return settings.compiler_options
 
 
 @cache
 def _takes_options() -> bool:
     """They only buy speed on a CPU, and XLA drops an option now and then."""
-    options = _QUICK_COMPILING | WIDE_VECTORS | ONE_THREAD | ANY_ORDER
+    options = QUICK_COMPILING | WIDE_VECTORS | ONE_THREAD | ANY_ORDER
     try:
         jax.jit(lambda: None, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from .._types import Array
 from .matrix_free import Loss, Point
+from .step import Limits, smooth_face
 
 _MEMORY = 20
 _SHORTEST_STEP = 1e-20
@@ -20,7 +21,7 @@ class Descent(NamedTuple):
 
 
 class _Face(NamedTuple):
-    """Where the loss is smooth around a point: within one orthant a lasso is linear."""
+    """Where the loss is smooth around a point."""
 
     slope: Array  # zero for what is pinned
     is_free: Array
@@ -29,13 +30,9 @@ class _Face(NamedTuple):
 
 
 def _face(loss: Loss, point: Point) -> _Face:
-    theta, own = point.theta, loss.own
-    sign = own.l1 * jnp.where(theta == 0, jnp.where(point.gradient > 0, -1.0, 1.0), jnp.sign(theta))
-    slope = point.gradient + sign
-    lower = jnp.where(sign > 0, jnp.maximum(own.lower, 0.0), own.lower)
-    upper = jnp.where(sign < 0, jnp.minimum(own.upper, 0.0), own.upper)
-    is_free = ~(((theta <= lower) & (slope >= 0)) | ((theta >= upper) & (slope <= 0)))
-    return _Face(jnp.where(is_free, slope, 0.0), is_free, lower, upper)
+    limits = Limits(loss.own.lower, loss.own.upper, loss.own.l1)
+    slope, lower, upper, pinned = smooth_face(point.theta, point.gradient, limits)
+    return _Face(jnp.where(pinned, 0.0, slope), ~pinned, lower, upper)
 
 
 def is_level(decrement: Any, noise: Any, tolerance: Any = 0.0) -> Any:

@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._types import Array
-from ..compiling import ANY_ORDER, ONE_THREAD, WIDE_VECTORS, compiled
+from ..compiling import ANY_ORDER, ONE_THREAD, compiled
 from .objectives import Data, Local, Objective
-from .step import RIDGE, Limits, Proposal, diagonal, propose, times
+from .step import RIDGE, Limits, Proposal, diagonal, penalised, propose
 
 EPSILON = float(np.finfo(float).eps)
 _MOST_IDLE_STEPS = 15
@@ -104,7 +104,8 @@ class Settings(NamedTuple):
     @property
     def compiler_options(self) -> dict[str, Any]:
         order = ANY_ORDER if self.objective.sums_in_any_order else {}
-        return WIDE_VECTORS | order | ({} if self.is_lone_and_large else ONE_THREAD)
+        threads = {} if self.is_lone_and_large else ONE_THREAD
+        return self.objective.noise.compiler_options | order | threads
 
 
 class _Lanes(NamedTuple):
@@ -152,20 +153,6 @@ def _rounding(theta: Array, local: Local) -> Array:
     sensitivity = (theta**2 * information + 0 * local.gradient).sum(0)
     carried = jnp.sqrt(jnp.abs(local.loss * sensitivity)) + EPSILON * jnp.abs(sensitivity)
     return 4 * EPSILON * (local.size + carried)
-
-
-def _penalised(local: Local, theta: Array, task: Task, matrix: Array) -> Local:
-    root = jnp.sqrt(task.l2)
-    quadratic = matrix[:, :, None] * root * root[:, None]
-    pull = times(quadratic, theta)
-    value = (pull * theta / 2 + task.l1 * jnp.abs(theta)).sum(0)
-    return Local(
-        local.loss + value,
-        local.size + value,
-        local.gradient + pull,
-        local.hessian + quadratic,
-        local.fisher + quadratic,
-    )
 
 
 def _next_damping(lanes: _Lanes, accepted: Array, ratio: Array) -> Array:
@@ -284,7 +271,7 @@ def minimise(settings: Settings, data: Data, tasks: Array, n_tasks: Array) -> Ar
             settings.objective(data, point.T, task.member.astype(int), task.barrier)
         )
         if data.penalty_matrix is not None:
-            fresh = _penalised(fresh, point, task, data.penalty_matrix)
+            fresh = penalised(fresh, point, task.l1, task.l2, data.penalty_matrix)
         runs, memory = map(_to_table, _advance(settings, run, lanes, is_first, point, fresh, task))
         is_done = runs[0] != Exit.RUNNING
         results = results.at[current].set(runs.T, mode="drop", unique_indices=True)

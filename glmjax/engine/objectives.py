@@ -14,7 +14,6 @@ import jax.numpy as jnp
 
 from .._types import Array
 from ..derivatives import directions, finite, first_derivative, jacobian, slope
-from ..families.exponential import ExponentialFamily
 from ..problem.function import Function
 from ..problem.problem import Rows
 from .terms import Noise
@@ -145,9 +144,7 @@ class Unrolled(Objective):
     @property
     def sums_in_any_order(self) -> bool:
         """XLA vectorises the pass only if it may reorder every sum, the formulas' own included."""
-        family, link = self.noise
-        is_plain = isinstance(family, ExponentialFamily) and link.is_builtin
-        return is_plain and not self.function.shifts_inputs
+        return self.noise.is_plain and not self.function.shifts_inputs
 
     def local(self, theta: Array, rows: Rows, inputs: Any, barrier: Array) -> Local:
         split, size = self.n_shapes, len(theta)

@@ -1,21 +1,25 @@
 """A rough pass over a design: in float32 where that serves, and on some of the blocks of rows."""
 
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .._types import Array, NDArray
-from ..compiling import ANY_ORDER, ONE_THREAD, WIDE_VECTORS, compiled
-from ..problem.arrays import pad
+from ..compiling import ANY_ORDER, ONE_THREAD, compiled
+from ..problem.arrays import pad, pick
 from ..problem.threads import over_shares
 from .blocked import Blocked, Sample
-from .objectives import Data
+from .objectives import Data, Local
 from .schedule import run_here
 from .solver import Solver
+from .step import diagonal, propose, solve
 from .strategy import breadth
 
+ROUNDING = 1e-7  # of float32
 _LARGEST_BLOCK = 512  # rows; short blocks make a fairer sample
 _WORTH_A_THREAD = 2**19  # values of the design
 
@@ -32,9 +36,7 @@ class _Program(NamedTuple):
 
     @property
     def compiler_options(self) -> dict[str, Any]:
-        """XLA vectorises the long formulas of a shape only with its whole effort."""
-        effort = {"xla_backend_optimization_level": 3} if self.objective.n_shapes else {}
-        return WIDE_VECTORS | ANY_ORDER | ONE_THREAD | effort
+        return self.objective.noise.compiler_options | ANY_ORDER | ONE_THREAD
 
 
 def rough_objective(solver: Solver) -> Blocked:
@@ -53,7 +55,7 @@ def rough_pass(
     """
     problem, lanes, objective = solver.problem, solver.sizes.lanes, rough_objective(solver)
     # A user's function is frozen in float64, and the terms of a shape cancel too much.
-    if problem.link.is_builtin and problem.family.pools_rows:
+    if objective.noise.is_plain:
         theta = theta.astype(np.float32)
     n_blocks = -(-problem.n_rows // objective.block)
     count = -(-n_blocks // stride)
@@ -83,3 +85,31 @@ def _sums(
     barrier = jnp.zeros(len(theta), theta.dtype)
     local = program.objective.over_blocks(data, theta, members, barrier, Sample(*sample))
     return local.loss.astype(float), local.gradient.astype(float), local.fisher.astype(float)
+
+
+def rough_step(solver: Solver, point: Point, limits: Any) -> tuple[NDArray, NDArray]:
+    """Where the loop's undamped step from each point would end, and its decrement."""
+    lanes, count, parts = solver.sizes.lanes, len(point.theta), []
+    arrays = (point, limits if solver.settings.is_constrained else None)
+    for first in range(0, count, lanes):
+        group = np.arange(first, first + lanes).clip(max=count - 1)
+        parts.append(
+            _step(
+                _Program(rough_objective(solver)),
+                *jax.tree.map(partial(pick, members=group), arrays),
+            )
+        )
+    table = np.concatenate(parts)[:count]
+    return table[:, 1:], table[:, 0]
+
+
+@compiled(1)
+def _step(_: _Program, point: Any, limits: Any) -> Array:
+    (theta, loss, gradient, matrix), limits = jax.tree.map(jnp.transpose, (point, limits))
+    matrix *= 1 + ROUNDING * np.eye(len(theta))[:, :, None]
+    if limits is None:
+        step = solve(matrix, -gradient, diagonal(matrix) > 0)
+        return jnp.vstack([-(gradient * step).sum(0), theta + step]).T
+    local, zero = Local(loss, loss, gradient, matrix, matrix), jnp.zeros_like(loss)
+    proposal = propose(theta, local, limits, zero, zero * theta, None, zero)
+    return jnp.vstack([2 * proposal.predicted[2], proposal.trial]).T

@@ -50,7 +50,7 @@ class Solver:
         )
         size, lanes = problem.parameters.size, self.sizes.lanes
         is_large = lanes == 1 and padded_size(problem.n_rows) * size >= _WORTH_THREADS
-        self._settings = Settings(self.objective, size, lanes, is_constrained, has_l1, is_large)
+        self.settings = Settings(self.objective, size, lanes, is_constrained, has_l1, is_large)
         self.data = self._pack()
 
     def _pack(self) -> Data:
@@ -127,7 +127,7 @@ class Solver:
         for first in range(0, count, room):
             n_tasks = min(room, count - first)
             tasks = table[first : first + room]
-            done = launch(minimise, self._settings, self.data, tasks, np.array(n_tasks))
+            done = launch(minimise, self.settings, self.data, tasks, np.array(n_tasks))
             results[first : first + n_tasks] = np.asarray(done)[:n_tasks]
         run = unpack(Run, results, size)
         run.loss[run.exit == Exit.INVALID] = np.inf
@@ -137,11 +137,11 @@ class Solver:
 
     def compiling(self) -> AbstractContextManager[None]:
         """A context in which a loop that is new to this process compiles beside other work."""
-        if (key := hash(self._settings)) in _STARTED:
+        if (key := hash(self.settings)) in _STARTED:
             return nullcontext()
         _STARTED.add(key)
-        tasks = np.zeros((self.sizes.tasks, width(Task, self._settings.size)))
-        return meanwhile(partial(launch, minimise, self._settings, self.data, tasks, np.array(0)))
+        tasks = np.zeros((self.sizes.tasks, width(Task, self.settings.size)))
+        return meanwhile(partial(launch, minimise, self.settings, self.data, tasks, np.array(0)))
 
     def strengths(self, members: NDArray) -> tuple[NDArray, NDArray]:
         """The lasso's and the ridge's, in the units of the loss."""

@@ -4,7 +4,7 @@ Lanes are on the last axis of every array, where the processor works on several 
 vector is (parameters, lanes) and a matrix (parameters, parameters, lanes).
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from ..problem.parameters import POSITIVE
 from .objectives import Local
 
 RIDGE = 1e-14  # on a unit diagonal: keeps a singular system solvable
-_MOST_ELIMINATED = 16  # beyond this many parameters LAPACK is quicker
+_MOST_ELIMINATED = 32  # beyond this many parameters LAPACK is quicker
 _MOST_PINNING_ROUNDS = 6
 
 
@@ -82,28 +82,62 @@ def times(matrix: Array, vector: Array) -> Array:
     return (matrix * vector).sum(1)
 
 
+def penalised(local: Local, theta: Any, l1: Any, l2: Any, matrix: Any) -> Local:
+    """With the penalty added, all but the lasso's slope. The arrays may be NumPy's."""
+    root = l2**0.5
+    quadratic = matrix[:, :, None] * root * root[:, None]
+    pull = times(quadratic, theta)
+    value = (pull * theta / 2 + l1 * abs(theta)).sum(0)
+    return Local(
+        local.loss + value,
+        local.size + value,
+        local.gradient + pull,
+        local.hessian + quadratic,
+        local.fisher + quadratic,
+    )
+
+
+def smooth_face(theta: Array, gradient: Array, limits: Limits) -> tuple[Array, Array, Array, Array]:
+    """The slope and bounds where the loss is smooth, and what the slope holds on those bounds."""
+    lower, upper, l1 = limits
+    if l1 is not None:  # within one orthant a lasso is linear
+        pull = l1 * jnp.where(theta == 0, jnp.where(gradient > 0, -1.0, 1.0), jnp.sign(theta))
+        gradient += pull
+        lower = jnp.where(pull > 0, jnp.maximum(lower, 0.0), lower)
+        upper = jnp.where(pull < 0, jnp.minimum(upper, 0.0), upper)
+    pinned = ((theta <= lower) & (gradient >= 0)) | ((theta >= upper) & (gradient <= 0))
+    return gradient, lower, upper, pinned
+
+
 def _within_bounds(
-    matrix: Array, gradient: Array, theta: Array, free: Array, lower: Array, upper: Array
+    matrix: Array,
+    gradient: Array,
+    theta: Array,
+    free: Array,
+    lower: Array,
+    upper: Array,
+    first: Any,
 ) -> Array:
-    """Solve; hold what that pushes out of bounds on its bound; solve again for the rest."""
+    """Solve; hold what that pushes out of bounds on its bound; solve again for the rest.
+
+    `first` is a point to go on from, and the number of rounds that it stands for.
+    """
 
     def pin_and_solve(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        target, moving, rounds = state
+        target, rounds, moving = state
         inside = jnp.clip(target, lower, upper)
         moving &= inside == target
         step = solve(
             matrix, -gradient - times(matrix, jnp.where(moving, 0.0, inside - theta)), moving
         )
-        return jnp.where(moving, theta + step, inside), moving, rounds + 1
+        return jnp.where(moving, theta + step, inside), rounds + 1, moving
 
     def goes_on(state: tuple[Array, Array, Array]) -> Array:
-        target, _, rounds = state
+        target, rounds, _ = state
         is_outside = ((target < lower) | (target > upper)).any()
         return (rounds == 0) | (is_outside & (rounds < _MOST_PINNING_ROUNDS))
 
-    return jnp.clip(
-        jax.lax.while_loop(goes_on, pin_and_solve, (theta, free, jnp.array(0)))[0], lower, upper
-    )
+    return jnp.clip(jax.lax.while_loop(goes_on, pin_and_solve, (*first, free))[0], lower, upper)
 
 
 def propose(
@@ -122,15 +156,9 @@ def propose(
     gradient, information = local.gradient, diagonal(local.fisher)
     pinned = jnp.zeros(theta.shape, bool)
     if limits is not None:
-        lower, upper, l1 = limits
-        if l1 is not None:  # within one orthant a lasso is linear
-            sign = jnp.where(theta == 0, jnp.where(gradient > 0, -1.0, 1.0), jnp.sign(theta))
-            gradient += l1 * sign
-            lower = jnp.where(l1 * sign > 0, jnp.maximum(lower, 0.0), lower)
-            upper = jnp.where(l1 * sign < 0, jnp.minimum(upper, 0.0), upper)
+        gradient, lower, upper, pinned = smooth_face(theta, gradient, limits)
         is_open = lower == POSITIVE
-        pinned = is_open & (gradient * theta <= noise) & (gradient > information * theta)
-        pinned |= ((theta <= lower) & (gradient >= 0)) | ((theta >= upper) & (gradient <= 0))
+        pinned |= is_open & (gradient * theta <= noise) & (gradient > information * theta)
         lower = jnp.where(is_open, theta / 10, lower)
     free = ~pinned & (information > 0)
 
@@ -159,7 +187,9 @@ def propose(
         scoring = newton = both[:, 0]
         is_definite = ~jnp.isnan(newton[0])
     if limits is not None:
-        trial = _within_bounds(matrix + ridge, gradient, theta, free, lower, upper)
+        is_solved = prefers_hessian is None and (damping == 0).all()
+        first = jnp.where(is_solved, theta + newton, theta), jnp.array(is_solved, int)
+        trial = _within_bounds(matrix + ridge, gradient, theta, free, lower, upper, first)
     else:
         trial = theta + (
             both[:, 1] if prefers_hessian is None else solve(matrix + ridge, -gradient, free)

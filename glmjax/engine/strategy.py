@@ -48,7 +48,7 @@ def sizes(problem: Problem, n_rows: int | None = None) -> Sizes:
     predictor, size = problem.predictor, problem.parameters.size
     n_rows = padded_size(n_rows or problem.n_rows)
     wide = breadth() if problem.n_members > 1 else 1
-    room = wide * power_of_two(min(2**18 // n_rows, 2**19 // size**2, 1024))
+    room = wide * power_of_two(min(2**18 // n_rows, 2**17 // size**2, 1024))
     if isinstance(predictor, Curve) or problem.firth:
         lanes = room // 2 if wide > 1 else power_of_two(min(2**14 // (n_rows * size), 64))
         members = max(room, wide * min(2**18 // n_rows, 2**17 // size**2))

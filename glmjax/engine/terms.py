@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from .._types import Array
+from ..compiling import QUICK_COMPILING, WIDE_VECTORS
 from ..derivatives import slope
 from ..families import Distribution
 from ..links import Link, Mean
@@ -36,6 +37,15 @@ class Noise(NamedTuple):
     @property
     def is_canonical(self) -> bool:
         return self.link.name == self.family.canonical_link and self.link.is_builtin
+
+    @property
+    def is_plain(self) -> bool:
+        """A built-in link and a family with no shape: short formulas, in which nothing cancels."""
+        return self.link.is_builtin and self.family.pools_rows
+
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        return WIDE_VECTORS | (QUICK_COMPILING if self.is_plain else {})
 
     def mean(self, rows: Rows, eta: Array) -> Mean:
         """From predictors of shape (predictors, rows)."""

@@ -1,16 +1,16 @@
-"""Quasi-Newton steps on the host, from rough passes over a design. `steering.py` paces them."""
+"""Quasi-Newton steps from rough passes over a design. `steering.py` paces them."""
 
 import numpy as np
 
 from .._types import NDArray
 from ..problem.arrays import pick
 from .information import diagonal
+from .objectives import Local
 from .records import put, take
-from .rough import Point, rough_pass
+from .rough import ROUNDING, Point, rough_pass, rough_step
 from .solver import Solver
+from .step import Limits, penalised
 
-_ROUNDING = 1e-7  # of float32
-_MOST_PINNING_ROUNDS = 6
 _MOST_SETBACKS = 6  # passes that bring a member no nearer
 
 
@@ -61,7 +61,7 @@ class Walk:
             new = new._replace(matrix=_corrected(old.matrix, old, new))
         elif not self._solver.objective.noise.is_canonical:  # the Hessian is another matrix
             new = new._replace(matrix=_corrected(new.matrix, old, new))
-        is_better = new.loss <= old.loss + 10 * _ROUNDING * self.loss_size[members]
+        is_better = new.loss <= old.loss + 10 * ROUNDING * self.loss_size[members]
         put(self.point, members[is_better], take(new, is_better))
         self.length[members] = np.where(is_better, 1, self.length[members] / 4)
         point = take(self.point, members)
@@ -85,28 +85,20 @@ class Walk:
         rounded, loss, gradient, matrix = rough_pass(solver, members, theta, self._stride, spacing)
         lower, upper = self._bounds(members)
         theta = np.where((theta == lower) | (theta == upper), theta, rounded)
-        loss += np.vecdot(self._l1[members], np.abs(theta))
-        if problem.penalty is not None and self._l2.any():
-            root = np.sqrt(self._l2[members])
-            quadratic = problem.penalty.matrix * root[:, None] * root[:, :, None]
-            pull = _times(quadratic, theta)
-            loss += np.vecdot(pull, theta) / 2
-            gradient, matrix = gradient + pull, matrix + quadratic
+        if problem.penalty is not None:
+            plain = Local(loss, loss, gradient.T, matrix.T, matrix.T)
+            strengths = self._l1[members].T, self._l2[members].T
+            local = penalised(plain, theta.T, *strengths, problem.penalty.matrix)
+            loss, gradient, matrix = local.loss, local.gradient.T, local.fisher.T
         return Point(theta, loss, gradient, matrix)
 
     def _proposal(self, members: NDArray, point: Point) -> tuple[NDArray, NDArray]:
         """Where the whole step ends, and its decrement. A member with no sound step stays."""
-        theta, _, gradient, matrix = point
-        (lower, upper), l1 = self._bounds(members), self._l1[members]
-        if l1.any():  # within one orthant a lasso is linear
-            slope = l1 * np.sign(np.where(theta == 0, -gradient, theta))
-            gradient = gradient + slope
-            lower = np.where(slope > 0, np.maximum(lower, 0), lower)
-            upper = np.where(slope < 0, np.minimum(upper, 0), upper)
-        target = _within_bounds(matrix, gradient, theta, lower, upper)
-        decrement = np.abs(np.vecdot(gradient, theta - target))
+        limits = Limits(*self._bounds(members), self._l1[members])
+        target, decrement = rough_step(self._solver, point, limits)
         is_sound = np.isfinite(point.loss + decrement)
-        return np.where(is_sound[:, None], target, theta), np.where(is_sound, decrement, np.nan)
+        target = np.where(is_sound[:, None], target, point.theta)
+        return target, np.where(is_sound, np.abs(decrement), np.nan)
 
 
 def _times(matrix: NDArray, vector: NDArray) -> NDArray:
@@ -120,30 +112,3 @@ def _corrected(matrix: NDArray, old: Point, new: Point) -> NDArray:
     bends = _times(changes, step)
     factors = np.where((bends > 0).all(1)[:, None, None], changes / np.sqrt(bends)[:, :, None], 0)
     return matrix + (factors.swapaxes(1, 2) * [1, -1]) @ factors
-
-
-def _solve(matrix: NDArray, rhs: NDArray, free: NDArray) -> NDArray:
-    scale = np.where(free & (diagonal(matrix) > 0), diagonal(matrix), np.inf) ** -0.5
-    unit = matrix * np.einsum("ma,mb->mab", scale, scale)
-    np.einsum("maa->ma", unit)[:] = 1 + _ROUNDING
-    try:
-        return np.linalg.solve(unit, (rhs * scale)[:, :, None])[:, :, 0] * scale
-    except np.linalg.LinAlgError:
-        return np.full(rhs.shape, np.nan)
-
-
-def _within_bounds(
-    matrix: NDArray, gradient: NDArray, theta: NDArray, lower: NDArray, upper: NDArray
-) -> NDArray:
-    """Solve; hold what that pushes out of bounds on its bound; solve again for the rest."""
-    free = ~(((theta <= lower) & (gradient >= 0)) | ((theta >= upper) & (gradient <= 0)))
-    target = theta + _solve(matrix, -gradient, free)
-    for _ in range(_MOST_PINNING_ROUNDS):
-        is_outside = (target < lower) | (target > upper)
-        if not len(again := np.flatnonzero(is_outside.any(1))):
-            break
-        free &= ~is_outside
-        held = np.where(free, theta, np.clip(target, lower, upper))[again]
-        pull = gradient[again] + _times(matrix[again], held - theta[again])
-        target[again] = held + _solve(matrix[again], -pull, free[again])
-    return np.clip(target, lower, upper)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from ..._types import Array, NDArray
-from ...compiling import ONE_THREAD, WIDE_VECTORS, compiled
+from ...compiling import ONE_THREAD, QUICK_COMPILING, WIDE_VECTORS, compiled
 from .scoring import WORST, least_squares
 
 
@@ -26,7 +26,7 @@ class Choice(NamedTuple):
 
     @property
     def compiler_options(self) -> dict[str, Any]:
-        return WIDE_VECTORS | ONE_THREAD
+        return QUICK_COMPILING | WIDE_VECTORS | ONE_THREAD
 
 
 @compiled(1)

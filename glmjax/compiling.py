@@ -15,7 +15,6 @@ WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
 # Keeps kernels whole and in sequence, for programs that already run on every core at once.
 ONE_THREAD = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
-    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 # Lets XLA reorder sums and products, and nothing else: NaN, infinity and division stay exact.

@@ -270,7 +270,7 @@ def minimise(settings: Settings, data: Data, tasks: Array, n_tasks: Array) -> Ar
         fresh = _lanes_last(
             settings.objective(data, point.T, task.member.astype(int), task.barrier)
         )
-        if data.penalty_matrix is not None:
+        if settings.has_l1 or data.penalty_matrix is not None:
             fresh = penalised(fresh, point, task.l1, task.l2, data.penalty_matrix)
         runs, memory = map(_to_table, _advance(settings, run, lanes, is_first, point, fresh, task))
         is_done = runs[0] != Exit.RUNNING

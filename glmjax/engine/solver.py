@@ -80,9 +80,8 @@ class Solver:
         if problem.firth:
             is_free = ~problem.parameters.is_fixed
             inputs = (inputs, pad(is_free, room if len(is_free) > 1 else 1))
-        data = Data(
-            rows, inputs, shared, None if problem.penalty is None else problem.penalty.matrix
-        )
+        penalty = problem.penalty
+        data = Data(rows, inputs, shared, penalty.matrix if penalty and penalty.l2.any() else None)
         # Only a big design is worth a transfer of its own; the rest travels with each call.
         row_size = room if shared is None else max(room, shared.columns.shape[1])
         return jax.device_put(data) if problem.n_rows * row_size > 2**18 else data

@@ -84,10 +84,13 @@ def times(matrix: Array, vector: Array) -> Array:
 
 def penalised(local: Local, theta: Any, l1: Any, l2: Any, matrix: Any) -> Local:
     """With the penalty added, all but the lasso's slope. The arrays may be NumPy's."""
+    value = (l1 * abs(theta)).sum(0)
+    if matrix is None:
+        return local._replace(loss=local.loss + value, size=local.size + value)
     root = l2**0.5
     quadratic = matrix[:, :, None] * root * root[:, None]
     pull = times(quadratic, theta)
-    value = (pull * theta / 2 + l1 * abs(theta)).sum(0)
+    value += (pull * theta).sum(0) / 2
     return Local(
         local.loss + value,
         local.size + value,
@@ -198,7 +201,10 @@ def propose(
     step, polished = trial - theta, theta + newton
     if limits is not None:  # merely clipping a step along a ridge would leave the ridge
         polished = jnp.where(((polished < lower) | (polished > upper)).any(0), trial, polished)
-    bends = times(jnp.stack([local.hessian, local.fisher, matrix], axis=2), step[:, None])
+    if prefers_hessian is None:
+        bends = jnp.stack([times(matrix, step)] * 3, axis=1)
+    else:
+        bends = times(jnp.stack([local.hessian, local.fisher, matrix], axis=2), step[:, None])
     # Where the information has underflowed, the slope alone shows that there is more to gain.
     unseen = jnp.where(free | pinned, 0.0, jnp.abs(gradient * theta))
     sums = jnp.stack([gradient * newton - unseen, gradient * step, scale * step**2], axis=1)

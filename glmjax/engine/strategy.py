@@ -56,7 +56,7 @@ def sizes(problem: Problem, n_rows: int | None = None) -> Sizes:
     if problem.n_members == 1:
         return Sizes(1, 1, 1)
     if n_rows * size**2 < _WORTH_WIDE_PASSES:
-        lanes = 16 if size <= 16 else 4  # wider systems are solved in turn, idle lanes' too
+        lanes = 16 if size <= 16 else 4  # an idle lane of a wide system is dear
         return Sizes(room // 2 if wide > 1 else min(lanes, room), max(room, 2), max(room, 2))
     # A pass over the shared columns costs much the same for many lanes as for a few.
     row_bytes = 16 + (0 if predictor.own is None else predictor.own[0, :, 0].nbytes)

@@ -25,6 +25,7 @@ class Walk:
         self._solver, self._stride, problem = solver, stride, solver.problem
         members = np.arange(len(start))
         self._l1, self._l2 = (np.broadcast_to(s, start.shape) for s in solver.strengths(members))
+        self._matrix = problem.penalty.matrix if problem.penalty and self._l2.any() else None
         self.point = self._measure(members, start, spacing)
         self.trial, self.decrement = self._proposal(members, self.point)
         self.spacing = np.full(len(start), spacing)  # that each matrix came from
@@ -88,7 +89,7 @@ class Walk:
         if problem.penalty is not None:
             plain = Local(loss, loss, gradient.T, matrix.T, matrix.T)
             strengths = self._l1[members].T, self._l2[members].T
-            local = penalised(plain, theta.T, *strengths, problem.penalty.matrix)
+            local = penalised(plain, theta.T, *strengths, self._matrix)
             loss, gradient, matrix = local.loss, local.gradient.T, local.fisher.T
         return Point(theta, loss, gradient, matrix)
 

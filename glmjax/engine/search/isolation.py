@@ -40,7 +40,9 @@ def are_isolated(expected: Problem, solution: Solution, dispersion: NDArray) -> 
         return np.zeros(len(members), bool)
     spread = _FAR / 2 * np.sqrt(diagonal(solution.cov) * dispersion[:, None])
     is_isolated = solution.status == Status.CONVERGED
-    is_isolated &= (cells_between(survey, theta, theta + [[[-1]], [[1]]] * spread) < 1.5).all(0)
+    is_isolated &= (
+        cells_between(survey, theta, np.stack([theta - spread, theta + spread])) < 1.5
+    ).all(0)
     if is_isolated.any():
         rivals = grid_starts(survey, members[is_isolated], reach=_FAR**2 * dispersion / 2)
         is_far = cells_between(survey, theta[rivals.member], rivals.theta) > 3

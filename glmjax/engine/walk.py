@@ -1,5 +1,7 @@
 """Quasi-Newton steps from rough passes over a design. `steering.py` paces them."""
 
+from typing import Any
+
 import numpy as np
 
 from .._types import NDArray
@@ -86,16 +88,17 @@ class Walk:
         rounded, loss, gradient, matrix = rough_pass(solver, members, theta, self._stride, spacing)
         lower, upper = self._bounds(members)
         theta = np.where((theta == lower) | (theta == upper), theta, rounded)
-        if problem.penalty is not None:
-            plain = Local(loss, loss, gradient.T, matrix.T, matrix.T)
-            strengths = self._l1[members].T, self._l2[members].T
-            local = penalised(plain, theta.T, *strengths, self._matrix)
-            loss, gradient, matrix = local.loss, local.gradient.T, local.fisher.T
-        return Point(theta, loss, gradient, matrix)
+        if problem.penalty is None:
+            return Point(theta, loss, gradient, matrix)
+        plain = Local._make(array.T for array in (loss, loss, gradient, matrix, matrix))
+        local: Any = penalised(
+            plain, theta.T, self._l1[members].T, self._l2[members].T, self._matrix
+        )
+        return Point(theta, local.loss, local.gradient.T, local.fisher.T)
 
     def _proposal(self, members: NDArray, point: Point) -> tuple[NDArray, NDArray]:
         """Where the whole step ends, and its decrement. A member with no sound step stays."""
-        limits = Limits(*self._bounds(members), self._l1[members])
+        limits = Limits._make([*self._bounds(members), self._l1[members]])
         target, decrement = rough_step(self._solver, point, limits)
         is_sound = np.isfinite(point.loss + decrement)
         target = np.where(is_sound[:, None], target, point.theta)

@@ -47,7 +47,7 @@ def basis_of(
     return jnp.where(jnp.isfinite(basis.sum(1)).any(0), basis, 0.0).swapaxes(0, 1)
 
 
-def _bounded_solve(gram: Any, rhs: list[Array], lower: Array, upper: Array) -> list[Array]:
+def _bounded_solve(gram: Any, rhs: list[Array], lower: Any, upper: Any) -> list[Array]:
     """Least squares within bounds, nearly: solve, clip, then relax one entry at a time.
 
     The system is given entry by entry, each an array over members and candidates.

@@ -119,7 +119,7 @@ def _within_bounds(
     free: Array,
     lower: Array,
     upper: Array,
-    first: Any,
+    first: tuple[Array, Array],
 ) -> Array:
     """Solve; hold what that pushes out of bounds on its bound; solve again for the rest.
 

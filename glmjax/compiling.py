@@ -1,5 +1,6 @@
 """`jax.jit` that forgets: a program takes tens of megabytes, and JAX would keep thousands."""
 
+import threading
 from collections.abc import Callable
 from functools import cache, lru_cache, partial, wraps
 from typing import Any
@@ -9,6 +10,7 @@ import jax
 Function = Callable[..., Any]
 
 _MOST_KEPT = 32
+_ONE_AT_A_TIME = threading.Lock()
 
 QUICK_COMPILING = {"xla_backend_optimization_level": 1}  # short formulas run as fast
 WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
@@ -54,7 +56,9 @@ def compiled(n_static: int) -> Callable[[Function], Function]:
 
         @wraps(function)
         def call(*arguments: Any) -> Any:
-            return program(*arguments[:n_static])(*arguments[n_static:])
+            with _ONE_AT_A_TIME:  # or two threads would each make, and compile, their own
+                jitted = program(*arguments[:n_static])
+            return jitted(*arguments[n_static:])
 
         return call
 

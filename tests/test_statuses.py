@@ -140,3 +140,31 @@ def test_the_last_step_does_not_leave_a_ridge_that_ends_on_a_bound():
     assert (
         gj.fit(gj.models.von_mises, np.arange(8) * np.pi / 4, y, family="poisson").deviance < 1e-8
     )
+
+
+PIXELS = np.mgrid[:9, :9].reshape(2, -1).T.astype(float)
+ROUND = {"height": 8, "center_x": 4, "center_y": 4, "long": 2, "short": 2, "angle": 0.3}
+
+
+def ellipse(x, height, center_x, center_y, long, short, angle):
+    dx, dy = x[:, 0] - center_x, x[:, 1] - center_y
+    along = dx * jnp.cos(angle) + dy * jnp.sin(angle)
+    across = dy * jnp.cos(angle) - dx * jnp.sin(angle)
+    return height * jnp.exp(-((along / long) ** 2 + (across / short) ** 2) / 2)
+
+
+@pytest.mark.filterwarnings("ignore::glmjax.FitWarning")
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_a_round_field_has_no_angle(family, rng):
+    Y = 10 * np.exp(-((PIXELS[:, None] - rng.uniform(3, 5, (30, 2))) ** 2).sum(-1) / 4.5)
+    fit = gj.fit(ellipse, PIXELS, Y, family=family, start=ROUND)
+    assert (fit.status == "unidentified").all() and np.isnan(fit.se["angle"]).all()
+    assert_allclose(np.abs(fit.params["long"]), 1.5, rtol=1e-5)
+
+
+def test_a_round_start_leads_to_the_optimum_of_an_oval_field(rng):
+    truth = dict(zip(ROUND, [10, 4.2, 3.7, 1.2, 2, 0.8], strict=True))
+    Y = rng.poisson(np.asarray(ellipse(PIXELS, **truth))[:, None], (81, 30))
+    fit, best = (gj.fit(ellipse, PIXELS, Y, family="poisson", start=s) for s in (ROUND, truth))
+    assert fit.converged.all()
+    assert_allclose(fit.deviance, best.deviance, rtol=1e-10)

@@ -114,5 +114,7 @@ def _corrected(matrix: NDArray, old: Point, new: Point) -> NDArray:
     step = new.theta - old.theta
     changes = np.stack([new.gradient - old.gradient, _times(matrix, step)], axis=1)
     bends = _times(changes, step)
-    factors = np.where(np.all(bends > 0, axis=1)[:, None, None], changes / np.sqrt(bends)[:, :, None], 0)
+    factors = np.where(
+        np.all(bends > 0, axis=1)[:, None, None], changes / np.sqrt(bends)[:, :, None], 0
+    )
     return matrix + (factors.swapaxes(1, 2) * [1, -1]) @ factors

@@ -57,6 +57,11 @@ class Problem:
         return self.predictor.n_rows
 
     @property
+    def curve(self) -> Curve:
+        assert isinstance(self.predictor, Curve)
+        return self.predictor
+
+    @property
     def n_shapes(self) -> int:
         return len(self.family.shapes)
 

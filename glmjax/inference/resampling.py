@@ -9,7 +9,7 @@ from .. import measures
 from .._types import NDArray
 from ..engine import Solution
 from ..engine.records import take
-from ..engine.search.isolation import are_isolated, can_be_isolated
+from ..engine.search.isolation import are_isolated, can_be_isolated, first_steps
 from ..problem.arrays import choose
 from ..problem.problem import Problem
 from .arguments import read_count, read_labels
@@ -55,19 +55,28 @@ class Resampling:
 class Parametric(Resampling):
     """The mean of equal rows is one draw from the same family, at their total weight."""
 
+    is_isolated: NDArray
+
     is_pooled = True
 
     def _resample(self, part: Problem, solution: Solution, job: Job) -> Problem:
-        part = pooled(part)
+        part, is_isolated = pooled(part), self.is_isolated[job.members]
         eta = measures.eta_of(self.fitted_on, solution, part.predictor)
         fitted, is_known = fitted_distribution(part, solution, self.dispersion[job.members], eta)
-        return job.repeated(part, y=draw_replicates(part, fitted, is_known, job, self.seed))
+        y = draw_replicates(part, fitted, is_known, job, self.seed)
+        if not is_isolated.any():
+            return job.repeated(part, y=y)
+        start = np.where(is_isolated[:, None], solution.theta, part.parameters.start)
+        batch = job.repeated(replace(part, parameters=replace(part.parameters, start=start)), y=y)
+        steps = first_steps(part, solution, fitted.mean, y.reshape(len(start), job.n, -1))
+        hint = part.hint[:, None] + np.where(is_isolated[:, None, None], steps, 0.0)
+        return replace(batch, hint=hint.reshape(len(y), -1))
 
 
-def _following_isolated(problem: Problem, solution: Solution, dispersion: NDArray) -> Problem:
-    """With the estimate as a complete start where a search would find nothing else."""
+def _isolated(problem: Problem, solution: Solution, dispersion: NDArray) -> NDArray:
+    """The members whose replicates need no search."""
     if not can_be_isolated(problem):
-        return problem
+        return np.zeros(problem.n_members, bool)
 
     def judge(part: Problem, solution: Solution, dispersion: NDArray) -> NDArray:
         part = pooled(part)
@@ -76,10 +85,7 @@ def _following_isolated(problem: Problem, solution: Solution, dispersion: NDArra
         expected = replace(part, observations=replace(part.observations, y=y))
         return are_isolated(expected, solution, dispersion)
 
-    if not (is_isolated := measures.over_members(judge, problem, solution, dispersion)).any():
-        return problem
-    start = np.where(is_isolated[:, None], solution.theta, problem.parameters.start)
-    return replace(problem, parameters=replace(problem.parameters, start=start))
+    return measures.over_members(judge, problem, solution, dispersion)
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +172,7 @@ def read_resampling(
     if kind == "parametric":
         require_distribution("kind", family)
         table = problem if family.pools_rows else expanded(problem)[0]
-        return Parametric(problem, _following_isolated(table, *estimate[:2]), *estimate), None
+        return Parametric(problem, table, *estimate, _isolated(table, *estimate[:2])), None
     table, rows = expanded(problem)
     common = (problem, table, *estimate)
     if kind == "residual":

@@ -48,3 +48,20 @@ def are_isolated(expected: Problem, solution: Solution, dispersion: NDArray) -> 
         is_far = cells_between(survey, theta[rivals.member], rivals.theta) > 3
         is_isolated[rivals.member[is_far]] = False
     return is_isolated
+
+
+def first_steps(problem: Problem, solution: Solution, mean: NDArray, y: NDArray) -> NDArray:
+    """Gauss-Newton steps from the estimates, for (members, replicates, rows) of responses.
+
+    A member's replicates share its Jacobian there, so one product serves them all.
+    """
+    observations = problem.observations
+    weight = problem.rows.weight
+    if observations.exposure is not None:
+        weight = weight / observations.filled(observations.exposure, 1.0)
+    slopes = problem.curve.jacobian(solution.theta)[:, 0]
+    influence = solution.cov @ np.where(weight[:, None] > 0, slopes * weight[:, None], 0.0)
+    y = y if observations.used.all() else np.nan_to_num(y)
+    return (
+        np.einsum("mrn,mpn->mrp", y, influence) - np.einsum("mn,mpn->mp", mean, influence)[:, None]
+    )

@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster
 import glmjax as gj
 from glmjax.engine import Schedule, Solution, Status
 
-MEMBERS = 1024  # in a full chunk of von Mises fits
+MEMBERS = 8192  # in a full chunk of von Mises fits
 N_CHUNKS = 400
 
 
@@ -68,7 +68,7 @@ def main():
     report("Empty, on threads", empty_chunks, N_CHUNKS)
     report("Empty, with a checkpoint", saved_chunks, N_CHUNKS)
     with ThreadPoolExecutor(1) as thread:
-        work = report("1,024 von Mises fits, on one thread", tuning_fit(thread), 8)
+        work = report("8,192 von Mises fits, on one thread", tuning_fit(thread), 8)
     cluster = LocalCluster(
         n_workers=2,
         threads_per_worker=1,
@@ -81,7 +81,7 @@ def main():
         serial = report(
             "Empty, on Dask, in a job of 400", lambda: empty_chunks(executor=client), N_CHUNKS
         )
-        report("1,024 von Mises fits, on two Dask workers", tuning_fit(client), 8)
+        report("8,192 von Mises fits, on two Dask workers", tuning_fit(client), 8)
     # The client and the scheduler share this process, and every chunk passes through both.
     print(f"\nAt most {1e3 / serial:.0f} chunks a second.")
     print(f"100 workers stay busy if a chunk lasts {serial / 10:.2f} s or more.")

@@ -50,7 +50,7 @@ def time_peer(job, peer):
     """Its time for the whole job, and its answers for the members that it ran."""
     times, answers = [], {}
     with threadpool_limits(1):
-        while len(times) < 3 or (sum(times) < 1 and len(times) < 300):
+        while len(times) < 3 or sum(times) < 1:
             member = max(len(times) - 1, 0) % job.members  # the first call warms it up
             seconds, answers[member] = timed(peer, member)
             times.append(seconds)
@@ -65,12 +65,12 @@ def time_peer(job, peer):
 def measure(name, floor, make, rng, is_main):
     jax.clear_caches()
     first, times = timed(make(rng).ours)[0], []
-    while len(times) < 3 or (sum(times) < 1 and len(times) < 15):
+    while len(times) < 5 or (sum(times) < 1 and len(times) < 25):
         job = make(rng)
         seconds, ours = timed(job.ours)
         times.append(seconds)
     if np.median(times) < 0.005:  # back to back, as the peers run, with no data made between
-        times = [timed(other.ours)[0] for other in [make(rng) for _ in range(100)]]
+        times = [timed(other.ours)[0] for other in [make(rng) for _ in range(500)]]
     ours = ours() if callable(ours) else ours
     results = {peer: time_peer(job, call) for peer, call in job.peers.items()}
     peers = {peer: seconds for peer, (seconds, _) in results.items()}

@@ -104,12 +104,14 @@ def rough_step(solver: Solver, point: Point, limits: Any) -> tuple[NDArray, NDAr
 
 
 @compiled(1)
-def _step(_: _Program, point: Any, limits: Any) -> Array:
+def _step(program: _Program, point: Any, limits: Any) -> Array:
     (theta, loss, gradient, matrix), limits = jax.tree.map(jnp.transpose, (point, limits))
     matrix *= 1 + ROUNDING * np.eye(len(theta))[:, :, None]
     if limits is None:
         step = solve(matrix, -gradient, diagonal(matrix) > 0)
         return jnp.vstack([-(gradient * step).sum(0), theta + step]).T
-    local, zero = Local(loss, loss, gradient, matrix, matrix), jnp.zeros_like(loss)
-    proposal = propose(theta, local, limits, zero, zero * theta, None, zero)
+    if program.objective.noise.is_plain:  # bounds take several solves, of what float32 has summed
+        matrix = matrix.astype(jnp.float32)
+    local, zero = Local(loss, loss, gradient, matrix, matrix), jnp.zeros_like(matrix[0])
+    proposal = propose(theta, local, limits, zero[0], zero, None, zero[0])
     return jnp.vstack([2 * proposal.predicted[2], proposal.trial]).T

@@ -62,8 +62,9 @@ def solve(matrix: Array, rhs: Array, free: Array) -> Array:
     size = len(rhs)
     scale = jnp.where(free, jax.lax.rsqrt(diagonal(matrix)), 0.0)
     unit = jnp.where(_identity(matrix), 1 + RIDGE, matrix * scale * scale[:, None])
+    rhs = (rhs * scale).astype(unit.dtype)
     if size > _MOST_ELIMINATED:
-        return _by_cholesky(unit, rhs * scale) * scale
+        return _by_cholesky(unit, rhs) * scale
 
     def eliminate(j: Array, table: Array) -> Array:
         row = jax.lax.dynamic_index_in_dim(table, j, 0, allow_negative_indices=False)
@@ -74,7 +75,7 @@ def solve(matrix: Array, rhs: Array, free: Array) -> Array:
             jax.lax.broadcasted_iota(j.dtype, table.shape, 0) == j, row, table - column * row
         )
 
-    table = jnp.concatenate([unit, (rhs * scale)[:, None]], axis=1)
+    table = jnp.concatenate([unit, rhs[:, None]], axis=1)
     return jax.lax.fori_loop(0, size, eliminate, table)[:, size] * scale  # Gauss-Jordan
 
 

@@ -47,7 +47,9 @@ def information(problem: Problem, run: Run) -> NDArray:
 
 def estimated(problem: Problem, members: NDArray, run: Run) -> NDArray:
     """The parameters that are neither fixed nor held at zero by a lasso."""
-    free = ~pick(problem.parameters.is_fixed, members) & np.ones(run.theta.shape, bool)
+    free = np.ones(run.theta.shape, bool)
+    if problem.parameters.is_bounded:
+        free &= ~pick(problem.parameters.is_fixed, members)
     if problem.penalty is None:
         return free
     return free & ~((pick(problem.penalty.l1, members) > 0) & (run.theta == 0))

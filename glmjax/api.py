@@ -316,10 +316,11 @@ def _finish(problem: Problem, response: _Response, options: Options) -> Fit:
 
 
 def _warn(solution: Solution) -> None:
+    if solution.status.max() <= Status.BOUNDARY:
+        return
     counts = np.bincount(solution.status, minlength=len(Status))
     lines = [
         f"{counts[s]} {STATUS_NAMES[s]} ({advice})" for s, advice in _ADVICE.items() if counts[s]
     ]
-    if lines:
-        message = f"{counts[Status.DIVERGED :].sum()} of {counts.sum()} fits did not converge: "
-        warnings.warn(message + "; ".join(lines) + ". See fit.status.", FitWarning, stacklevel=4)
+    message = f"{counts[Status.DIVERGED :].sum()} of {counts.sum()} fits did not converge: "
+    warnings.warn(message + "; ".join(lines) + ". See fit.status.", FitWarning, stacklevel=4)

@@ -9,7 +9,7 @@ from scipy import optimize
 
 import glmjax as gj
 from glmjax.engine import curves, information
-from glmjax.engine.search import choosing
+from glmjax.engine.search import choosing, isolation
 from glmjax.inference import resampling
 
 DOSES = np.geomspace(0.01, 100, 24)
@@ -92,3 +92,16 @@ def test_the_chosen_candidates_are_the_lowest_local_minima(rng):
     for member, score in enumerate(((y[:, None] - basis) ** 2).sum(-1)):
         minima = np.flatnonzero(score <= score[neighbours].min(1))
         assert_array_equal(picks[member], minima[score[minima].argsort()][:5])
+
+
+def test_first_steps_solve_a_weighted_linear_model_outright(rng):
+    x, exposure, weights = np.linspace(0, 1, 12), *rng.uniform(0.5, 2, (2, 12))
+    y = rng.normal(size=(12, 6))
+    y[3] = np.nan
+
+    def fit(y):
+        return gj.fit(lambda x, a, b: a + b * x, x, y, exposure=exposure, weights=weights)
+
+    first = fit(y[:, 0])
+    steps = isolation.first_steps(first.problem, first.solution, first.predict()[None], y.T[None])
+    assert_allclose(first.coef + steps[0], fit(y).coef, rtol=1e-9)

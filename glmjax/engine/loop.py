@@ -239,7 +239,8 @@ def _advance(
     exit = jnp.where(is_first & ~is_valid, Exit.INVALID, exit)
     curvature = jnp.where(proposal.curvature >= 0, proposal.curvature, 1e-6)
     outcome = (proposal.decrement, theta, proposal.polished, proposal.pinned, peak)
-    return Run(exit, steps, local.loss, noise, *outcome, local.fisher, local.hessian), _Lanes(
+    loss = jnp.where(is_first & ~is_valid, jnp.inf, local.loss)
+    return Run(exit, steps, loss, noise, *outcome, local.fisher, local.hessian), _Lanes(
         gradient=local.gradient,
         trial=proposal.trial,
         scale=scale,

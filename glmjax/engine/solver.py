@@ -13,7 +13,7 @@ from ..problem.curve import Curve
 from ..problem.design import Design
 from ..problem.problem import Problem, Rows
 from .blocked import Blocked, Shared
-from .loop import Exit, Run, Settings, Task, minimise, unpack, width
+from .loop import Run, Settings, Task, minimise, unpack, width
 from .objectives import Data
 from .records import put
 from .schedule import launch, meanwhile
@@ -129,7 +129,6 @@ class Solver:
             done = launch(minimise, self.settings, self.data, tasks, np.array(n_tasks))
             results[first : first + n_tasks] = np.asarray(done)[:n_tasks]
         run = unpack(Run, results, size)
-        run.loss[run.exit == Exit.INVALID] = np.inf
         if takes_leeway:  # losses count as equal within a thousand times their noise
             run.noise[:] = np.fmax(run.noise, 1e-3 * np.minimum(run.decrement, leeway))
         return run._replace(pinned=run.pinned > 0)

@@ -130,7 +130,7 @@ def mark(solution: Solution, which: NDArray, status: Status, parameters: NDArray
 
 def mark_silent(problem: Problem, solution: Solution) -> None:
     """A member with no events, fitted by a mean of zero, has told nothing about anything."""
-    silent = problem.is_silent & (np.abs(solution.loss) < 1e-8)
-    if silent.any():
+    if problem.is_silent.any():
+        silent = problem.is_silent & (np.abs(solution.loss) < 1e-8)
         free = np.broadcast_to(~problem.parameters.is_fixed, solution.theta.shape)
         mark(solution, silent, Status.DIVERGED, free & ~solution.dropped)

@@ -69,8 +69,8 @@ class Parametric(Resampling):
         start = np.where(is_isolated[:, None], solution.theta, part.parameters.start)
         batch = job.repeated(replace(part, parameters=replace(part.parameters, start=start)), y=y)
         steps = first_steps(part, solution, fitted.mean, y.reshape(len(start), job.n, -1))
-        hint = part.hint[:, None] + np.where(is_isolated[:, None, None], steps, 0.0)
-        return replace(batch, hint=hint.reshape(len(y), -1))
+        steps[~is_isolated] = 0.0
+        return replace(batch, hint=batch.hint + steps.reshape(len(y), -1))
 
 
 def _isolated(problem: Problem, solution: Solution, dispersion: NDArray) -> NDArray:

@@ -1,6 +1,6 @@
 """Which of a grid's candidates are worth polishing, chosen for blocks of members on the device."""
 
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -37,6 +37,8 @@ def choose(choice: Choice, grid: Grid, arrays: Any, n_blocks: Array) -> Array:
     filled for `n_blocks` blocks of members.
     """
 
+    n_picks = choice.n_minima + (0 if grid.depth is None else 2)
+
     def picks_from(first: Array) -> Array:
         def cut(array: Array) -> Array:
             if len(array) == 1:
@@ -47,7 +49,13 @@ def choose(choice: Choice, grid: Grid, arrays: Any, n_blocks: Array) -> Array:
 
         margin, *data = jax.tree.map(cut, arrays)
         score, linear = least_squares(choice.has_constant, grid.basis, *data)
-        picks = _picks(choice, grid, score, margin)
+        # A branch makes XLA store the scores, which jax 0.10 would work out again for each use.
+        picks = jax.lax.cond(
+            first < n_blocks * choice.block,
+            partial(_picks, choice, grid, margin),
+            lambda _: jnp.zeros((choice.block, n_picks), int),
+            _numbered(score),  # so that a plateau has one minimum
+        )
         values = [jnp.take_along_axis(beta, picks, 1, mode="clip") for beta in linear]
         return jnp.stack([picks.astype(float), *values], axis=-1)
 
@@ -57,19 +65,17 @@ def choose(choice: Choice, grid: Grid, arrays: Any, n_blocks: Array) -> Array:
             table, picks_from(first), first, 0, allow_negative_indices=False
         )
 
-    n_picks = choice.n_minima + (0 if grid.depth is None else 2)
     table = jnp.zeros((len(arrays[0]), n_picks, len(grid.basis)))
     return jax.lax.fori_loop(0, n_blocks, add_block, table)
 
 
-def _picks(choice: Choice, grid: Grid, score: Array, margin: Array) -> Array:
+def _picks(choice: Choice, grid: Grid, margin: Array, score: Array) -> Array:
     """The best few local minima, then the ends of any long valley.
 
     A minimum counts if its neighbours' rise suggests that polishing could bring it close to the
     best: within the error of taking the loss as quadratic, which `margin` gives as a factor
     and an addend.
     """
-    score = jax.lax.optimization_barrier(_numbered(score))  # so a plateau has one minimum
     around = [score.at[:, column].get(mode="promise_in_bounds") for column in grid.neighbours.T]
     promise = 2 * score - sum(jnp.where(a < WORST / 2, a, score) for a in around) / len(around)
     best = _least(score)

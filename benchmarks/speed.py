@@ -62,15 +62,22 @@ def time_peer(job, peer):
     return np.mean(times) * job.members / N_THREADS, answers
 
 
-def measure(name, floor, make, rng, is_main):
-    jax.clear_caches()
-    first, times = timed(make(rng).ours)[0], []
-    while len(times) < 5 or (sum(times) < 1 and len(times) < 25):
+def time_ours(make, rng):
+    """The median time on new data, with the last job and our answers to it."""
+    times = []
+    while len(times) < 3 or (sum(times) < 0.5 and len(times) < 15):
         job = make(rng)
         seconds, ours = timed(job.ours)
         times.append(seconds)
     if np.median(times) < 0.005:  # back to back, as the peers run, with no data made between
-        times = [timed(other.ours)[0] for other in [make(rng) for _ in range(500)]]
+        times = [timed(other.ours)[0] for other in [make(rng) for _ in range(200)]]
+    return float(np.median(times)), job, ours
+
+
+def measure(name, floor, make, rng, is_main):
+    jax.clear_caches()
+    first = timed(make(rng).ours)[0]
+    _, job, ours = time_ours(make, rng)
     ours = ours() if callable(ours) else ours
     results = {peer: time_peer(job, call) for peer, call in job.peers.items()}
     peers = {peer: seconds for peer, (seconds, _) in results.items()}
@@ -86,11 +93,17 @@ def measure(name, floor, make, rng, is_main):
             np.testing.assert_allclose(ours[member], theirs, rtol=1e-3, atol=1e-4)
         else:
             excess = np.fmax(excess, job.loss(member, ours[member]) - job.loss(member, theirs))
-    return Row(name, floor, first, float(np.median(times)), peers, rival, excess)
+    # A machine's speed drifts, so the two take turns, and the round with the middle ratio stands.
+    rounds = []
+    for _ in range(3):
+        warm, job, _ = time_ours(make, rng)
+        rounds.append((warm, time_peer(job, job.peers[rival])[0]))
+    warm, peers[rival] = sorted(rounds, key=lambda pair: pair[1] / pair[0])[1]
+    return Row(name, floor, first, warm, peers, rival, excess)
 
 
 def duration(seconds):
-    return f"{seconds:.3g} s" if seconds >= 1 else f"{1e3 * seconds:.3g} ms"
+    return f"{seconds:.3g} s" if seconds >= 0.9995 else f"{1e3 * seconds:.3g} ms"
 
 
 def line(row):

@@ -3,7 +3,7 @@
     python benchmarks/speed.py [-k TEXT] [--seed 1] [--write]
 
 glmjax runs at its defaults, on every core, on data that it has not seen. A peer runs on one
-thread, on as many members as about a second allows, and on a batch is credited with perfect
+thread, on as many members as half a second allows, and on a batch is credited with perfect
 scaling over the cores. Peers that fit a whole batch in JAX get every core.
 """
 
@@ -50,7 +50,7 @@ def time_peer(job, peer):
     """Its time for the whole job, and its answers for the members that it ran."""
     times, answers = [], {}
     with threadpool_limits(1):
-        while len(times) < 3 or sum(times) < 1:
+        while len(times) < 3 or sum(times) < 0.5:
             member = max(len(times) - 1, 0) % job.members  # the first call warms it up
             seconds, answers[member] = timed(peer, member)
             times.append(seconds)
@@ -87,18 +87,20 @@ def measure(name, floor, make, rng, is_main):
         except ImportError:
             print(f"{peer} is not installed")
     rivals = [peer for peer in job.peers if not is_main or peer not in LISTED_ONLY] or job.peers
+    # A machine's speed drifts, so the sides take turns, and the round with the middle ratio stands.
+    contenders = [peer for peer in rivals if peers[peer] < 2 * min(map(peers.get, rivals))]
+    rounds = []
+    for _ in range(3):
+        warm, other, _ = time_ours(make, rng)
+        rounds.append((warm, {peer: time_peer(other, other.peers[peer])[0] for peer in contenders}))
+    warm, again = sorted(rounds, key=lambda pair: min(pair[1].values()) / pair[0])[1]
+    peers |= again
     rival, excess = min(rivals, key=peers.get), np.nan
     for member, theirs in results[rival][1].items() if ours is not None else []:
         if job.loss is None:
             np.testing.assert_allclose(ours[member], theirs, rtol=1e-3, atol=1e-4)
         else:
             excess = np.fmax(excess, job.loss(member, ours[member]) - job.loss(member, theirs))
-    # A machine's speed drifts, so the two take turns, and the round with the middle ratio stands.
-    rounds = []
-    for _ in range(3):
-        warm, job, _ = time_ours(make, rng)
-        rounds.append((warm, time_peer(job, job.peers[rival])[0]))
-    warm, peers[rival] = sorted(rounds, key=lambda pair: pair[1] / pair[0])[1]
     return Row(name, floor, first, warm, peers, rival, excess)
 
 

@@ -27,8 +27,8 @@ from .verdict import (
 
 
 def judge(solver: Solver, members: NDArray, run: Run) -> Solution:
-    problem = solver.problem
-    _unwind(solver, members, run)
+    problem, turn = solver.problem, _turns(solver.problem)
+    _unwind(solver, members, run, turn)
     on_edge = settle_on_edge(solver, members, run)
     _settle_on_kinks(solver, members, run)
     solution, is_doubtful = first_verdict(problem, members, run)
@@ -37,7 +37,7 @@ def judge(solver: Solver, members: NDArray, run: Run) -> Solution:
         put(run, is_rough, continued(take(run, is_rough), rest))
         solution, is_doubtful = first_verdict(problem, members, run)
     is_spent = run.pinned & (pick(problem.parameters.lower, members) == POSITIVE)
-    is_idle = _idle_angles(solver, members, run)
+    is_idle = _idle_angles(solver, members, run, np.isfinite(turn))
     run = run._replace(pinned=run.pinned | is_idle)
     if (doubtful := np.flatnonzero(is_doubtful & ~problem.is_silent[members])).size:
         part = take(solution, doubtful)
@@ -51,12 +51,12 @@ def judge(solver: Solver, members: NDArray, run: Run) -> Solution:
     return solution
 
 
-def _idle_angles(solver: Solver, members: NDArray, run: Run) -> NDArray:
+def _idle_angles(solver: Solver, members: NDArray, run: Run, is_angle: NDArray) -> NDArray:
     """Angles whose derivative is an error of rounding, as that of a circle is.
 
     Their information is faint, and multiplies when the others move by next to nothing.
     """
-    known, is_angle = diagonal(run.fisher), np.isfinite(_turns(solver.problem))
+    known = diagonal(run.fisher)
     is_idle = np.zeros(known.shape, bool)
     if not is_angle.any():
         return is_idle
@@ -79,10 +79,9 @@ def _turns(problem: Problem) -> NDArray:
     return np.where(period > 0, period, seen)
 
 
-def _unwind(solver: Solver, members: NDArray, run: Run) -> None:
+def _unwind(solver: Solver, members: NDArray, run: Run, turn: NDArray) -> None:
     """Where an angle has no effect, as in a circle, rounding can spin it until it has no digits."""
-    problem, turn = solver.problem, _turns(solver.problem)
-    is_spun = (np.abs(run.theta) > 1e3 * turn) & ~pick(problem.parameters.is_fixed, members)
+    is_spun = (np.abs(run.theta) > 1e3 * turn) & ~pick(solver.problem.parameters.is_fixed, members)
     if len(spun := np.flatnonzero(is_spun.any(1))):
         again = solver.run(members[spun], np.where(is_spun, run.theta % turn, run.theta)[spun])
         is_kept = ~is_better(take(run, spun), again)

@@ -90,15 +90,11 @@ def _sums(
 def rough_step(solver: Solver, point: Point, limits: Any) -> tuple[NDArray, NDArray]:
     """Where the loop's undamped step from each point would end, and its decrement."""
     lanes, count, parts = solver.sizes.lanes, len(point.theta), []
+    program = _Program(rough_objective(solver))
     arrays = (point, limits if solver.settings.is_constrained else None)
     for first in range(0, count, lanes):
         group = np.arange(first, first + lanes).clip(max=count - 1)
-        parts.append(
-            _step(
-                _Program(rough_objective(solver)),
-                *jax.tree.map(partial(pick, members=group), arrays),
-            )
-        )
+        parts.append(_step(program, *jax.tree.map(partial(pick, members=group), arrays)))
     table = np.concatenate(parts)[:count]
     return table[:, 1:], table[:, 0]
 

@@ -12,6 +12,7 @@ import numpy as np
 from .._types import NDArray
 from ..problem.problem import Problem
 from .blocked import Blocked
+from .loop import EPSILON
 from .rough import rough_objective
 from .solver import Solver
 from .strategy import is_worth_steering
@@ -22,7 +23,7 @@ _LEAST_WORK = 2**20  # lanes x rows x parameters, where reading counts as 8 lane
 _MOST_STRIDE = 32
 _MOST_PASSES = 15
 _CHEAP = 12  # parameters; up to here the information costs less than the gradient
-_CLOSE = 8 * np.finfo(float).eps  # a decrement that ends the loop, relative to the loss's size
+_CLOSE = 8 * EPSILON  # a decrement that ends the loop, relative to the loss's size
 
 
 class Approach(NamedTuple):

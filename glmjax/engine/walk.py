@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from .._types import NDArray
@@ -27,7 +28,7 @@ class Walk:
         self._solver, self._stride, problem = solver, stride, solver.problem
         members = np.arange(len(start))
         self._l1, self._l2 = (np.broadcast_to(s, start.shape) for s in solver.strengths(members))
-        self._matrix = problem.penalty.matrix if problem.penalty and self._l2.any() else None
+        self._matrix = jax.device_get(solver.data.penalty_matrix)
         self.point = self._measure(members, start, spacing)
         self.trial, self.decrement = self._proposal(members, self.point)
         self.spacing = np.full(len(start), spacing)  # that each matrix came from

@@ -4,7 +4,6 @@ import numpy as np
 
 from ..._types import NDArray
 from ...problem.arrays import pick
-from ...problem.curve import Curve
 from ...problem.pooling import nearby_rows
 from ...problem.problem import Problem
 from ..loop import Exit, Run
@@ -37,8 +36,7 @@ def search(solver: Solver, members: NDArray, given: NDArray, hints: list[NDArray
 
 def _coarsened(problem: Problem) -> Problem | None:
     """A long recording with neighbouring rows merged, on which a search costs far less."""
-    curve = problem.predictor
-    assert isinstance(curve, Curve)
+    curve = problem.curve
     is_long = problem.n_rows > 4 * _COARSE_ROWS
     if not (is_long and problem.averages_rows and curve.is_shared and curve.function.is_rowwise):
         return None

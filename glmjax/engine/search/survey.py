@@ -8,7 +8,6 @@ import numpy as np
 
 from ..._types import NDArray
 from ...problem.arrays import pick
-from ...problem.curve import Curve
 from ...problem.problem import Problem
 from ..starts import initial_shapes, weighted_mean
 from .candidates import Axis, make_axis
@@ -23,8 +22,7 @@ class Survey:
     """
 
     def __init__(self, problem: Problem, given: NDArray) -> None:
-        assert isinstance(problem.predictor, Curve)
-        self.problem, self.curve, split = problem, problem.predictor, problem.n_shapes
+        self.problem, self.curve, split = problem, problem.curve, problem.n_shapes
         self.given, self.shapes = given[:, split:], initial_shapes(problem)
         parameters = problem.parameters
         self.lower, self.upper = parameters.lower[:, split:], parameters.upper[:, split:]

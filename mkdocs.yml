@@ -6,7 +6,8 @@ nav:
   - index.md
   - Writing a model: models.md
   - Families and links: families.md
-  - Formulas and inputs: formulas.md
+  - Inputs and labels: inputs.md
+  - Formulas: formulas.md
   - Penalties and large models: penalties.md
   - Batches and statuses: statuses.md
   - Which interval, which test: inference.md

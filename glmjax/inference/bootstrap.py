@@ -1,6 +1,5 @@
 """The bootstrap: every member's replicates as one job for the engine."""
 
-import itertools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -10,14 +9,13 @@ import numpy as np
 
 from .._types import NDArray
 from ..engine import STATUS_NAMES, Status, solve
-from ..engine.curves import exchangeable
 from ..engine.schedule import split
 from ..problem.arrays import choose
-from ..problem.problem import Problem
 from . import percentiles
 from .arguments import Scheduling, read_count, read_level, read_schedule, read_seed
 from .derived import Derived, evaluate, gradients
 from .limits import clipped, limits, nearest_turn
+from .matching import matched
 from .record import Record
 from .replicates import Job, run_replicates
 from .resampling import Resampling, read_resampling
@@ -151,32 +149,12 @@ class Bootstrap(Record):
             )
 
 
-def _matching(problem: Problem, theta: NDArray) -> NDArray | None:
-    """The order of each replicate's parameters that brings its exchangeable groups, such as two
-    peaks, nearest to those of the estimate."""
-    if (index := exchangeable(problem)) is None:
-        return None
-    assert problem.hint is not None
-    orders = index[np.array(list(itertools.permutations(range(len(index)))))]
-    found, estimate = theta[:, orders], problem.hint[:, None, index]
-    period = problem.parameters.period[index]
-    gap = np.abs(nearest_turn(found, estimate, period) - estimate)
-    if period.any():  # by place on the circle, where a taller peak has more say
-        distance = gap / np.where(period > 0, period, np.inf) * np.abs(found[..., :1])
-    else:  # a parameter in which the groups are alike has little say
-        distance = gap / (gap + np.ptp(estimate, axis=2, keepdims=True) / 2)
-    order = np.tile(np.arange(theta.shape[1]), (len(theta), 1))
-    order[:, index] = orders[np.nansum(distance, axis=(2, 3)).argmin(1)]
-    return order
-
-
 def _refit(resampling: Resampling, job: Job) -> tuple[NDArray, NDArray, NDArray]:
     problem = resampling.replicates(job)
     solution = solve(problem)
     is_lost = solution.dropped | (solution.status >= Status.MAX_STEPS)[:, None]
     theta, runaway = np.where(is_lost, np.nan, solution.theta), solution.runaway
-    if (order := _matching(problem, theta)) is not None:
-        theta, runaway = (np.take_along_axis(array, order, 1) for array in (theta, runaway))
+    theta, runaway = matched(problem, theta, runaway)
     return theta, solution.status, runaway
 
 

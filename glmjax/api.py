@@ -5,29 +5,27 @@ import warnings
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple, TypedDict, Unpack
+from typing import Any, Unpack
 
 import jax
 import numpy as np
 
+from .arguments import PER_ROW, Options, Response, aligned_values, read_response
 from .engine import STATUS_NAMES, Schedule, Solution, Status, first_order, solve
-from .families import FAMILIES, Distribution, Family, Ordinal
+from .families import Distribution, Family, Ordinal
 from .inference.covariance import Cluster, read_cov
 from .links import LINKS, Link
 from .models.model import Model, as_model
-from .problem.alignment import align, read_response, require_observations_first
-from .problem.arrays import choose, unknown_name
+from .problem.arrays import choose
 from .problem.curve import Curve, read_curve
 from .problem.design import Design, read_design
 from .problem.formula import Formula
 from .problem.memory import require_memory
-from .problem.observations import Observations, read_observations
 from .problem.parameters import POSITIVE, Parameters, read_parameters, start_shapes
 from .problem.problem import Problem
 from .result import Fit
 from .strength import penalised
 
-_PER_ROW = ("where", "weights", "freq", "trials", "offset", "exposure")
 _ADVICE = {
     Status.DIVERGED: "no finite maximum exists: see fit.runaway, and add bounds or a penalty",
     Status.UNIDENTIFIED: "the maximum is not unique: drop or fix the parameters with NaN errors",
@@ -39,55 +37,6 @@ _ADVICE = {
 
 class FitWarning(UserWarning):
     """Some members of a batch did not converge."""
-
-
-class Options(TypedDict, total=False):
-    """The keywords that `fit` and `glm` share.
-
-    Attributes:
-        where: Which observations to use. `x` may be NaN where it is false.
-        weights: Divides the variance, as in R.
-        freq: How many times each row occurred.
-        trials: In the binomial families, what `y` counts successes out of.
-        offset: Adds to the predictor.
-        exposure: Multiplies the mean, so that the model is a rate.
-        start: Starting values by name, whole or in part.
-        bounds: `(low, high)` by name, with `None` for open.
-        fixed: Values by name of parameters that are not estimated.
-        penalty: `Ridge`, `Lasso`, `ElasticNet`, `Quadratic`, a dict of them by name, or `"firth"`.
-        cov: `"expected"`, `"observed"`, `"sandwich"`, `Cluster(groups)` or `HAC(lags)`.
-        max_steps: The most steps from any one start.
-        optimizer: An optax optimiser to use in place of Newton steps.
-        progress: Whether to show a bar; by default, once the work has lasted two seconds.
-        devices: JAX devices to spread the batch over.
-        executor: A Dask client or `concurrent.futures` executor to run the chunks.
-        checkpoint: A folder from which an interrupted job resumes.
-    """
-
-    where: Any
-    weights: Any
-    freq: Any
-    trials: Any
-    offset: Any
-    exposure: Any
-    start: Any
-    bounds: Any
-    fixed: Any
-    penalty: Any
-    cov: Any
-    max_steps: int | None
-    optimizer: Any
-    progress: bool | None
-    devices: Any
-    executor: Any
-    checkpoint: Any
-
-
-class _Response(NamedTuple):
-    family: Distribution
-    observations: Observations
-    batch: tuple[int, ...]
-    labels: list[Any] | None
 
 
 def fit(
@@ -116,8 +65,10 @@ def fit(
     """
     with jax.enable_x64(True):
         model = as_model(model)
-        response = _read_response({"x": x}, y, family, options)
-        distribution, observations, batch, _ = response
+        response, x = read_response({"x": x}, y, family, options)
+        distribution, observations, batch = response[:3]
+        given = options
+        options = aligned_values(given, response.axes, {})
         if link and model.link and LINKS.get(link, link) != LINKS.get(model.link, model.link):  # type: ignore[arg-type]
             raise ValueError(f"link: {model.name} has its own link, {model.link!r}")
         default = distribution.default_link if distribution.is_categorical else "identity"
@@ -126,6 +77,9 @@ def fit(
             batch, options.get("start"), options.get("fixed")
         )
         curve = read_curve(model, x, shapes, distribution.n_predictors, batch, observations.used)
+        if model.varying:
+            levels = dict.fromkeys(model.varying, curve.reading.levels)
+            options = aligned_values(given, response.axes, levels)
         bounds = (model.bounds, options.get("bounds"))
         periods = {**model.periodic, **(periodic or {})}
         parameters = read_parameters(
@@ -178,10 +132,11 @@ def glm(
         elif y is None or data is not None:
             raise ValueError("y: pass X and y, or else a formula such as 'y ~ x' with data=")
         else:
-            response = _read_response({"X": X}, y, family, options)
+            response, X = read_response({"X": X}, y, family, options)
             intercept = bool(intercept) and not isinstance(response.family, Ordinal)
             design = read_design(X, intercept, response.batch, response.observations.used)
-        distribution, observations, batch, _ = response
+        distribution, observations, batch = response[:3]
+        options = aligned_values(options, response.axes, response.axes.headings)
         if distribution.n_predictors > 1:
             design = replace(design, n_predictors=distribution.n_predictors)
         bounds = (options.get("bounds"),)
@@ -209,47 +164,28 @@ def _read_formula(
     family: str | Family,
     intercept: bool,
     options: Options,
-) -> tuple[_Response, Design]:
+) -> tuple[Response, Design]:
     if data is None and text.partition("~")[0].strip() and "~" in text:
         y, data = None, y
     formula = Formula.parse(text, data, scope)
     if bool(formula.responses) == (y is not None):
         raise ValueError("y: give the responses once: before the ~ of the formula, or as y")
-    named = {name: options.get(name) for name in _PER_ROW}
+    named = {name: options.get(name) for name in PER_ROW}
     columns: Any = {k: formula.evaluate(k, v) for k, v in named.items() if isinstance(v, str)}
     if isinstance(cov := options.get("cov"), Cluster) and isinstance(cov.groups, str):
         options["cov"] = Cluster(formula.evaluate("cov", cov.groups))
     inputs = {"data": data if hasattr(data, "shape") else None, "formula": formula.variables}
     y = formula.response() if y is None else y
-    response = _read_response(inputs, y, family, options | columns)
+    response, _ = read_response(inputs, y, family, options | columns)
     has_cut_points = isinstance(response.family, Ordinal)
     used = response.observations.used
     return response, formula.design(intercept, has_cut_points, response.batch, used)
 
 
-def _read_response(
-    inputs: Mapping[str, Any], y: Any, family: str | Family, options: Options
-) -> _Response:
-    for keyword in options.keys() - Options.__annotations__.keys():
-        raise unknown_name("keywords", keyword, Options.__annotations__)
-    distribution = (
-        family.frozen() if isinstance(family, Family) else choose("family", family, FAMILIES)
-    )
-    if isinstance(cov := options.get("cov"), Cluster):
-        inputs = {**inputs, "cov": cov.groups}
-    y, per_row = align(inputs, y, {name: options.get(name) for name in _PER_ROW})
-    y, labels = read_response(y, distribution)
-    require_observations_first(inputs, y)
-    observations, batch = read_observations(y, distribution, **per_row)
-    if distribution.is_categorical:
-        distribution = distribution.for_response(observations.filled(observations.y, 0.0))
-    return _Response(distribution, observations, batch, labels)
-
-
 def _read_link(link: str | Link, family: Distribution) -> Link:
     chosen = link.frozen() if isinstance(link, Link) else choose("link", link, LINKS)
     if family.name == "multinomial" and chosen.name not in ("identity", "logit"):
-        raise ValueError("link: the multinomial family models log odds against class 0")
+        raise ValueError("link: the multinomial family models log odds against the first class")
     return LINKS["identity"] if family.name == "multinomial" else chosen
 
 
@@ -296,8 +232,7 @@ def _with_method(problem: Problem, options: Options) -> Problem:
     return replace(problem, max_steps=int(max_steps))
 
 
-def _finish(problem: Problem, response: _Response, options: Options) -> Fit:
-    batch, labels = response.batch, response.labels
+def _finish(problem: Problem, response: Response, options: Options) -> Fit:
     problem, size = _with_method(problem, options), problem.parameters.size
     require_memory(
         16 * problem.n_members * size * (2 if first_order.is_large(problem) else size + 2),
@@ -309,10 +244,10 @@ def _finish(problem: Problem, response: _Response, options: Options) -> Fit:
     where_to_run: Any = map(options.get, ("progress", "devices", "executor", "checkpoint"))
     schedule = Schedule(*where_to_run)
     if (penalty := options.get("penalty")) is not None and not problem.firth:
-        problem = penalised(problem, penalty, batch, schedule)
+        problem = penalised(problem, penalty, response, cov, schedule)
     solution = solve(problem, schedule)
     _warn(solution)
-    return Fit(problem, solution, batch, None if labels is None else tuple(labels), cov, schedule)
+    return Fit(problem, solution, response.batch, response.labels, cov, schedule, *response[-2:])
 
 
 def _warn(solution: Solution) -> None:

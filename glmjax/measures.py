@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ._types import Array, NDArray
-from .engine import Solution, Status, first_order, solve
+from .engine import Solution, Status, first_order, solve, symmetric
 from .engine.fields import field_eta
 from .engine.records import join, take
 from .engine.rowwise import WHOLE, in_numpy, on_tile, over_rows, over_tiles
@@ -117,6 +117,8 @@ def predicted_at(problem: Problem, solution: Solution, X: Any) -> Any:
     design = problem.predictor
     if type(X) is not np.ndarray or not isinstance(design, Design) or design.encode is not None:
         return None
+    if solution.undetermined.any():
+        return None
     coef = solution.theta[:, problem.n_shapes :].T
     slopes = coef[design.has_intercept :]
     is_small = X.shape[1:] == (len(slopes),) and len(X) * coef.shape[1] <= _FEW_OBSERVATIONS
@@ -130,9 +132,8 @@ def _predicts_in_numpy(problem: Problem) -> bool:
     return problem.link.is_builtin and not problem.family.is_categorical
 
 
-def _suits_numpy(problem: Problem) -> bool:
-    is_few = problem.n_members * problem.n_rows <= _FEW_OBSERVATIONS
-    return is_few and problem.family.takes_numpy and problem.link.is_builtin
+def _takes_numpy(problem: Problem) -> bool:
+    return problem.family.takes_numpy and problem.link.is_builtin
 
 
 def _own_rows(problem: Problem, solution: Solution, eta: NDArray | None) -> tuple[Any, ...]:
@@ -162,7 +163,7 @@ class RowValues:
     eta: NDArray
 
     def of(self, function: Callable[..., Array]) -> NDArray:
-        over = in_numpy if _suits_numpy(self.problem) else over_rows
+        over = in_numpy if _takes_numpy(self.problem) else over_rows
         return over(function, *_own_rows(self.problem, self.solution, self.eta))
 
     @cached_property
@@ -203,7 +204,7 @@ def totals(problem: Problem, solution: Solution, eta: NDArray | None = None) -> 
     sample, used = problem.sample, problem.observations.used
     weight, has_gaps = sample.weight * sample.count, not used.all()
     arguments, sums = _own_rows(problem, solution, eta), np.zeros((3, problem.n_members))
-    if _suits_numpy(problem):
+    if _takes_numpy(problem) and problem.n_members * problem.n_rows <= _FEW_OBSERVATIONS:
         tiles = iter([(WHOLE, in_numpy(_summands, *arguments))])
     else:
         tiles = over_tiles(_summands, *arguments)
@@ -255,7 +256,7 @@ def constant_fit(problem: Problem, theta: NDArray | None = None) -> tuple[Proble
     null, split = replace(constant_problem(problem), link=constant_link(problem)), problem.n_shapes
     if problem.family.pools_rows and problem.rows.offset is None and problem.rows.exposure is None:
         solution = Solution.empty(problem.n_members, 1, Status.CONVERGED)
-        solution.theta[:, 0] = problem.mean_response
+        solution.theta[:, 0], solution.root[:] = problem.mean_response, 1.0  # never reported
         solution.status[np.isnan(problem.mean_response)] = Status.NO_DATA
         null.__dict__["sample"] = problem.sample  # the same, and dear to convert again
         return null, solution
@@ -287,11 +288,15 @@ def null_totals(
     return totals(scored, solution, eta)
 
 
+def unit_root(problem: Problem, solution: Solution) -> NDArray:
+    """The root of the inverse information at unit dispersion."""
+    if solution.root is None:
+        return first_order.covariance_root(problem, solution)
+    return solution.root
+
+
 def unit_cov(problem: Problem, solution: Solution) -> NDArray:
-    """The inverse information at unit dispersion."""
-    if solution.cov is None:
-        return first_order.inverse_information(problem, solution)
-    return solution.cov
+    return solution._replace(root=unit_root(problem, solution)).cov
 
 
 def degrees_of_freedom(problem: Problem, solution: Solution) -> NDArray:
@@ -299,8 +304,10 @@ def degrees_of_freedom(problem: Problem, solution: Solution) -> NDArray:
     cost = (~problem.parameters.is_fixed & ~solution.dropped).astype(float)
     if (penalty := problem.penalty) is None:
         return cost
-    if penalty.l2.any():
-        root = np.sqrt(penalty.l2 * problem.total_weight[:, None])
-        cov = unit_cov(problem, solution)
-        cost = cost - root * np.vecdot(cov * root[:, None, :], penalty.matrix)
-    return np.where((penalty.l1 > 0) & (solution.theta == 0), 0.0, cost)
+    is_idle = (solution.theta == 0) | symmetric.repeats_a_class(problem, solution.theta)
+    cost = np.where((penalty.l1 > 0) & is_idle, 0.0, cost)
+    if not penalty.l2.any():
+        return cost
+    scaled = np.sqrt(penalty.l2 * problem.total_weight[:, None])[..., None]
+    scaled = scaled * unit_root(problem, solution)
+    return cost - np.vecdot(penalty.matrix @ scaled if penalty.has_matrix else scaled, scaled)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 from . import measures
 from ._types import NDArray
 from .engine import STATUS_NAMES, Schedule, Solution, Status
+from .engine.information import variances
 from .engine.records import take
 from .families.exponential import special
 from .inference import (
@@ -25,11 +26,14 @@ from .inference import (
     simulation,
 )
 from .inference.arguments import read_level
-from .inference.covariance import covariance
+from .inference.covariance import Cluster, covariance_root
+from .inference.estimable import undetermined_rows
 from .inference.record import ByName, read_only
-from .problem.arrays import choose
+from .problem.alignment import Axes
+from .problem.arrays import Each, choose
 from .problem.observations import Observations, read_per_row
 from .problem.problem import Problem
+from .problem.responses import has_fractions
 from .report.methods import Reports
 
 
@@ -51,6 +55,8 @@ class Fit(Reports):
     labels: tuple[Any, ...] | None = None
     cov_kind: Any = "expected"
     schedule: Schedule = Schedule()
+    named_classes: tuple[Any, ...] | None = None
+    axes: Axes = field(default_factory=Axes)
 
     def shaped(self, values: NDArray) -> NDArray:
         """Values with the members first, in the shape of the batch."""
@@ -73,6 +79,19 @@ class Fit(Reports):
     def names(self) -> tuple[str, ...]:
         """The name of each entry of `coef`."""
         return self.problem.parameters.layout.names[self._shown]
+
+    @cached_property
+    def classes(self) -> tuple[Any, ...] | None:
+        """Those of an ordinal, multinomial or binary response, in order; otherwise `None`.
+
+        A binary fit models the chance of the second.
+        """
+        family, observations = self.problem.family, self.problem.observations
+        if self.named_classes is not None or not family.takes_trials:
+            return self.named_classes
+        if observations.trials is not None or has_fractions(observations).any():
+            return None
+        return (False, True) if observations.y.dtype == bool else (0, 1)
 
     @cached_property
     def estimates(self) -> NDArray:
@@ -101,15 +120,14 @@ class Fit(Reports):
         return read_only(~lacks & self.has_errors[:, None])
 
     @cached_property
-    def full_cov(self) -> NDArray:
-        """(members, size, size), the family's shapes included, as if no bound held."""
+    def cov_root(self) -> NDArray:
+        """(members, size, size): R, with R Rᵀ the covariance of all parameters if no bound held."""
         with np.errstate(all="ignore"):
-            return read_only(covariance(self))
+            return read_only(covariance_root(self))
 
     @cached_property
     def _stderr(self) -> NDArray:
-        variance = self.full_cov.diagonal(axis1=1, axis2=2)
-        return np.sqrt(np.where(self.has_se & (variance >= 0), variance, np.nan))
+        return np.sqrt(np.where(self.has_se, variances(self.cov_root), np.nan))
 
     @property
     def coef(self) -> NDArray:
@@ -124,8 +142,8 @@ class Fit(Reports):
     @cached_property
     def cov(self) -> NDArray:
         """Their covariance, `(*batch, p, p)`."""
-        cov = np.where(self.has_se[:, :, None] & self.has_se[:, None, :], self.full_cov, np.nan)
-        return self.shaped(cov[:, self._shown, self._shown])
+        root = np.where(self.has_se[:, :, None], self.cov_root, np.nan)[:, self._shown]
+        return self.shaped(root @ root.swapaxes(1, 2))
 
     @property
     def params(self) -> Mapping[str, NDArray]:
@@ -140,6 +158,9 @@ class Fit(Reports):
     @property
     def wald_df(self) -> NDArray:
         """(members,): the degrees of freedom of Wald tests; infinite where they use the normal."""
+        if isinstance(self.cov_kind, Cluster):
+            df = self.cov_kind.count(self.problem.observations.used) - 1
+            return np.full(self.problem.n_members, np.where(df > 0, df, np.nan))
         if self.problem.family.estimates_dispersion:
             return np.where(self.df_resid > 0, self.df_resid, np.nan).reshape(-1)
         return np.full(self.problem.n_members, np.inf)
@@ -151,10 +172,10 @@ class Fit(Reports):
 
     @property
     def pvalues(self) -> Mapping[str, NDArray]:
-        """Wald tests against zero by name: t where the dispersion is estimated, else normal."""
+        """Wald tests against zero by name: t with clusters or an estimated dispersion, or normal."""
         with np.errstate(all="ignore"):
             ratio = np.abs(self.estimates / self._stderr)
-        if self.problem.family.estimates_dispersion:
+        if not np.isinf(self.wald_df).all():
             return self.by_name(2 * special().stdtr(self.wald_df[:, None], -ratio))
         # Importing scipy.special would take longer than the rest of a first summary.
         tails = [math.erfc(z) for z in (ratio / math.sqrt(2)).ravel().tolist()]
@@ -277,6 +298,9 @@ class Fit(Reports):
             if offset is not None or exposure is not None:
                 raise ValueError("x: offset= and exposure= belong to new inputs; pass x too")
             return self.problem
+        axes = self.axes.for_new_rows()
+        x = axes.inputs("x", x)
+        offset, exposure = axes.by_row("offset", offset), axes.by_row("exposure", exposure)
         with jax.enable_x64(True):
             predictor = self.problem.predictor.with_inputs(x, self.batch)
         shape = (predictor.n_rows, *self.batch)
@@ -290,20 +314,30 @@ class Fit(Reports):
     def predict(self, x: Any = None, *, offset: Any = None, exposure: Any = None) -> NDArray:
         """The fitted mean, `(n, *batch)`, or class probabilities on a further last axis.
 
-        Without `x` it includes the fit's offset and exposure; a new `x` takes its own.
+        Without `x` it includes the fit's offset and exposure; a new `x` takes its own. It is NaN
+        where the data do not determine it, as in a cell of a design that had no observation.
         """
         is_bare = offset is None and exposure is None
         if is_bare and (rows := measures.predicted_at(self.problem, self.solution, x)) is not None:
             return rows.reshape(len(rows), *self.batch)
 
-        def mean(problem: Problem, solution: Solution) -> NDArray:
-            eta = measures.eta_of(self.problem, solution, problem.predictor)
+        def mean(problem: Problem, solution: Solution, members: NDArray) -> NDArray:
+            eta = self.eta_at(problem, solution, members)
             observations = problem.observations
             return measures.predicted(
                 problem, solution.theta, eta, observations.offset, observations.exposure
             )
 
-        return self.by_row(measures.over_members(mean, self.at(x, offset, exposure), self.solution))
+        new, members = self.at(x, offset, exposure), np.arange(self.problem.n_members)
+        return self.by_row(measures.over_members(mean, new, self.solution, members))
+
+    def eta_at(self, new: Problem, solution: Solution, members: NDArray) -> NDArray:
+        """Some members' predictors at `new` rows; NaN at those that the data leave open."""
+        eta = measures.eta_of(self.problem, solution, new.predictor)
+        if not solution.undetermined.any():
+            return eta
+        is_open = undetermined_rows(self.problem.take(members), solution, new.predictor)
+        return eta if is_open is None else np.where(is_open[:, None], np.nan, eta)
 
     confint = intervals.confint
     predict_interval = intervals.predict_interval
@@ -330,9 +364,7 @@ class Fit(Reports):
 
     def __getitem__(self, index: Any) -> "Fit":
         """Some members of the batch, by position as in NumPy, or one by a label that is text."""
-        if isinstance(index, str):
-            index = choose("index", index, {str(k): i for i, k in enumerate(self.labels or ())})
-        chosen = np.arange(self.problem.n_members).reshape(self.batch)[index]
+        chosen = self.positions(index)
         members = np.ravel(chosen)
         labels = None if self.labels is None else tuple(self.labels[m] for m in members)
         return replace(
@@ -341,4 +373,14 @@ class Fit(Reports):
             solution=take(self.solution, members),
             batch=np.shape(chosen),
             labels=labels,
+            axes=self.axes.take(chosen, self.batch),
         )
+
+    def positions(self, index: Any) -> NDArray:
+        """The flat positions of the members that `fit[index]` holds. A mask goes by its labels."""
+        if isinstance(index, str):
+            index = choose("index", index, {str(k): i for i, k in enumerate(self.labels or ())})
+            return np.array(index)
+        if getattr(index, "dtype", None) == np.dtype(bool):
+            index = self.axes.kept().by_member("index", Each(index)).value
+        return np.arange(self.problem.n_members).reshape(self.batch)[index]

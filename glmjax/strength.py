@@ -8,12 +8,15 @@ import numpy as np
 
 from . import measures
 from ._types import NDArray
-from .engine import Schedule, Status, first_order, solve
+from .arguments import Response
+from .engine import Schedule, Status, first_order, solve, symmetric
 from .engine.matrix_free import Lanes, Loss
 from .engine.starts import filled
-from .problem.arrays import pick
+from .families import Multinomial
+from .inference.estimable import undetermined_rows
 from .problem.curve import Curve
 from .problem.design import Design
+from .problem.folds import Folds, read_folds, train_and_test
 from .problem.penalty import Path, Tuned, read_penalty
 from .problem.problem import Problem
 
@@ -22,7 +25,7 @@ _CHUNK_OBSERVATIONS = 2**22
 
 
 def penalised(
-    problem: Problem, penalty: Any, batch: tuple[int, ...], schedule: Schedule
+    problem: Problem, penalty: Any, response: Response, cov: Any, schedule: Schedule
 ) -> Problem:
     """The problem under the user's `penalty`, with every strength settled."""
     layout, predictor = problem.parameters.layout, problem.predictor
@@ -33,15 +36,24 @@ def penalised(
         firsts = problem.n_shapes + predictor.width * np.arange(predictor.n_predictors)[:, None]
         terms = {term: firsts + index for term, index in predictor.terms.items()}
         layout = replace(layout, groups={**layout.groups, **terms})
-    whole, tuned = read_penalty(penalty, layout, default, batch)
+    is_multinomial = isinstance(problem.family, Multinomial) and isinstance(predictor, Design)
+    names = predictor.columns.names * predictor.n_predictors if is_multinomial else layout.names  # type: ignore[union-attr]
+    headings = np.array(names, object)
+    for name, labels in response.axes.headings.items():
+        if labels is not None and name in layout.groups and layout.groups[name].ndim:
+            headings[layout.groups[name]] = list(labels)
+    n_contrasts = predictor.n_predictors * is_multinomial
+    whole, tuned = read_penalty(penalty, layout, default, response.batch, headings, n_contrasts)
     problem = replace(problem, penalty=whole)
-    return _choose_strengths(problem, tuned, schedule) if tuned else problem
+    folds = {k: read_folds("penalty: folds", part.folds, problem, cov) for k, part in tuned.items()}
+    return _choose_strengths(problem, tuned, folds, schedule) if tuned else problem
 
 
-def _choose_strengths(problem: Problem, tuned: Mapping[Any, Tuned], schedule: Schedule) -> Problem:
+def _choose_strengths(
+    problem: Problem, tuned: Mapping[Any, Tuned], folds: Mapping[Any, Folds], schedule: Schedule
+) -> Problem:
     """Several penalties are tuned one after another, twice round, from the middle of each list."""
     assert problem.penalty is not None
-    folds = {name: _read_folds(part.folds, problem.n_rows) for name, part in tuned.items()}
     most = max(
         1, min(_CHUNK_OBSERVATIONS // (5 * problem.n_rows), 2**22 // problem.parameters.size**2)
     )
@@ -83,33 +95,12 @@ def _tune(shared: tuple[Problem, Mapping[Any, Tuned], Mapping[Any, Any]], member
     return path
 
 
-def _read_folds(folds: Any, n_rows: int) -> int | NDArray:
-    if isinstance(folds, int | np.integer) and 2 <= folds <= n_rows:
-        return int(folds)
-    if np.shape(folds) != (n_rows,) or len(np.unique(np.asarray(folds))) < 2:
-        raise ValueError(f"penalty: folds must be a number from 2 to {n_rows}, or each row's fold")
-    return np.unique(np.asarray(folds), return_inverse=True)[1]
-
-
-def _fold_of_rows(folds: int | NDArray, used: NDArray) -> NDArray:
-    """(members or 1, rows). Each member's used rows are cut as scikit-learn's KFold cuts them."""
-    if not isinstance(folds, int):
-        return folds[None]
-    rank, (size, extra) = used.cumsum(1) - 1, np.divmod(used.sum(1, keepdims=True), folds)
-    return np.maximum(rank // (size + 1), (rank - extra) // np.maximum(size, 1))
-
-
-def _held_out_deviance(problem: Problem, part: Tuned, grid: NDArray, folds: Any) -> NDArray:
+def _held_out_deviance(problem: Problem, part: Tuned, grid: NDArray, folds: Folds) -> NDArray:
     """(members, strengths). All folds of all members are one batch at each strength."""
-    used, count = problem.observations.used, problem.n_members
-    n_folds = folds if isinstance(folds, int) else folds.max() + 1
-    members, fold = np.repeat(np.arange(count), n_folds), np.tile(np.arange(n_folds), count)
-    batch = problem.take(members)
-    is_held_out = pick(_fold_of_rows(folds, used), members) == fold[:, None]
-    train, test = (
-        replace(batch, observations=replace(batch.observations, where=pick(used, members) & rows))
-        for rows in (~is_held_out, is_held_out)
-    )
+    count, n_folds = problem.n_members, folds.count
+    members = np.repeat(np.arange(count), n_folds)
+    held_out = np.broadcast_to(folds.held_out(problem), (count, n_folds, problem.n_rows))
+    train, test = train_and_test(problem.take(members), held_out.reshape(len(members), -1))
     deviance = np.empty((len(members), grid.shape[1]))
     strengths = grid[members].T
     path: list[NDArray] = []
@@ -118,6 +109,10 @@ def _held_out_deviance(problem: Problem, part: Tuned, grid: NDArray, folds: Any)
             train = replace(train, hint=_next_on_path(train, path[-2:], strengths[: step + 1]))
         solution = solve(_with(train, part, strength))
         path.append(np.where(solution.status[:, None] <= Status.BOUNDARY, solution.theta, np.nan))
+        # Rows that no strength can predict say nothing of which is best.
+        if not step and (lost := undetermined_rows(train, solution, test.predictor)) is not None:
+            observations = replace(test.observations, where=test.observations.used & ~lost)
+            test = replace(test, observations=observations)
         totals = measures.totals(test, solution)
         # Deviances under different shapes do not compare; likelihoods do.
         score = 2 * totals.loss if problem.n_shapes else totals.deviance
@@ -176,4 +171,11 @@ def _at_null(problem: Problem, tuned: list[Tuned]) -> tuple[NDArray, NDArray]:
     slope, curvature = np.hstack([local(members) for members in first_order.chunks(problem)])
     if isinstance(problem.predictor, Curve):  # what the score would be at zero
         slope = curvature * theta
-    return slope / problem.total_weight[:, None], curvature / problem.total_weight[:, None]
+    slope, curvature = (values / problem.total_weight[:, None] for values in (slope, curvature))
+    if problem.penalty is None or problem.penalty.is_symmetric is None:
+        return slope, curvature
+    # Nothing may depend on which class comes first: its slope balances the others'.
+    k, by_class = problem.family.n_predictors, symmetric.by_class(problem, slope)
+    slope = np.maximum(np.abs(slope), np.tile(np.abs(by_class.sum(1)), k))
+    curvature = np.tile(symmetric.column_variances(problem), k) * k / (k + 1) ** 2
+    return slope, np.broadcast_to(curvature, slope.shape)

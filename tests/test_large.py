@@ -35,7 +35,7 @@ def as_large(monkeypatch):
             patch.setattr(first_order, "is_large", lambda problem: True)
             patch.setattr(first_order, "_MOST_EXACT", most_exact)
             result = gj.glm(*arguments, family="poisson", **options)
-        assert result.solution.cov is None
+        assert result.solution.root is None
         return result
 
     return fit
@@ -101,7 +101,7 @@ def test_newton_takes_over_where_it_is_within_reach(as_large, X, Y):
 def test_the_engine_turns_to_it_by_itself(monkeypatch, X, Y):
     monkeypatch.setattr(first_order, "_MOST_LINEAR", P)
     monkeypatch.setattr(first_order, "_MOST_NONLINEAR", P)
-    assert gj.glm(X, Y, family="poisson").solution.cov is None
+    assert gj.glm(X, Y, family="poisson").solution.root is None
 
 
 def test_the_step_limit_is_reported(as_large, X, Y):

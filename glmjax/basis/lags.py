@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._types import NDArray
+from ..engine.information import variances
 from ..problem.arrays import Each, choose, numeric, require_rows
 from .functions import bspline, raised_cosine, require_whole
 
@@ -147,12 +148,12 @@ class Lags:
             return marked @ (self.matrix != 0).T
 
         coef = fit.solution.theta[:, index]
-        cov = fit.full_cov[:, index[:, :, None], index[:, None, :]]
+        root = fit.cov_root[:, index]
         lacks_se = ~(fit.has_se | fit.problem.parameters.is_fixed)[:, index]
-        lacks_se |= ~np.isfinite(np.diagonal(cov, axis1=2, axis2=3))
-        variance = np.vecdot(self.matrix @ np.where(np.isfinite(cov), cov, 0.0), self.matrix)
-        se = np.where(rests_on(lacks_se), np.nan, np.sqrt(np.maximum(variance, 0)))
-        value = coef @ self.matrix.T
+        lacks_se |= ~np.isfinite(root).all(-1)
+        variance = variances(self.matrix @ np.where(lacks_se[..., None], 0.0, root))
+        se = np.where(rests_on(lacks_se), np.nan, np.sqrt(variance))
+        value = np.where(rests_on(fit.solution.dropped[:, index]), np.nan, coef @ self.matrix.T)
         reach = fit.quantile(level)[:, None, None] * se
 
         def laid_out(values: NDArray) -> NDArray:

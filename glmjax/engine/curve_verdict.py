@@ -7,7 +7,7 @@ from ..problem.arrays import pick
 from ..problem.parameters import POSITIVE
 from ..problem.problem import Problem
 from .edge import mark_edge, settle_on_edge
-from .information import SINGULAR, diagonal, inflation, inverse_root
+from .information import SINGULAR, diagonal, inflation, inverse_root, variances
 from .loop import Exit, Run
 from .records import put, take
 from .search.polish import is_better
@@ -22,7 +22,7 @@ from .verdict import (
     is_level,
     mark,
     unsettled,
-    variances,
+    variances_at,
 )
 
 
@@ -100,13 +100,12 @@ def _settle_on_kinks(solver: Solver, members: NDArray, run: Run) -> None:
 def _examine(solver: Solver, members: NDArray, run: Run, solution: Solution) -> None:
     loose = unsettled(solver, members, run)
     problem, matrices = solver.problem, information(solver.problem, run)
-    root = inverse_root(matrices, estimated(problem, members, run))
-    solution.cov[:] = root @ root.swapaxes(1, 2)
-    solution.undetermined[:] = inflation(diagonal(solution.cov), matrices) > SINGULAR
+    solution.root[:] = inverse_root(matrices, estimated(problem, members, run))
+    solution.undetermined[:] = inflation(variances(solution.root), matrices) > SINGULAR
 
     # A run that crawls along an endless valley never comes to rest, but gains ever less.
     is_creeping = is_crawling(problem, members, run) | (run.exit == Exit.STALLED)
-    stretch = variances(problem, run, ~run.pinned) * np.maximum(run.peak, diagonal(matrices))
+    stretch = variances_at(problem, run, ~run.pinned) * np.maximum(run.peak, diagonal(matrices))
     loose = np.where(
         is_level(run)[:, None], loose, is_creeping[:, None] & (loose | (stretch > 1e5))
     )

@@ -4,7 +4,7 @@ import numpy as np
 
 from ..problem.curve import Curve
 from ..problem.problem import Problem
-from . import first_order
+from . import first_order, symmetric
 from .curves import solve_curve
 from .forms import linear_form
 from .linear import solve_linear
@@ -40,6 +40,8 @@ def chunks(problem: Problem, schedule: Schedule = LOCAL) -> list[slice]:
 
 def _solve_chunk(batch: Problem, members: slice) -> Solution:
     problem = batch if batch.n_members == 1 else batch.take(members)
+    if symmetric.applies(problem):
+        return symmetric.solve_with(solve, problem)
     if first_order.applies(problem):
         return first_order.solve_chunk(problem)
     has_data = problem.observations.used.any(1)

@@ -5,7 +5,7 @@ import numpy as np
 from .._types import NDArray
 from ..families import Ordinal
 from ..problem.problem import Problem
-from .information import SINGULAR, inflation, inverse_root
+from .information import SINGULAR, inflation, inverse_root, variances
 from .loop import Exit, Run
 from .records import put, take
 from .solution import Solution, Status
@@ -64,11 +64,11 @@ def mark_edge(
         return
     hessian = run.hessian[chosen]
     root = inverse_root(hessian, estimated(problem, members, run)[chosen])
-    is_singular = inflation((root**2).sum(-1), hessian) > SINGULAR
+    is_singular = inflation(variances(root), hessian) > SINGULAR
     is_isolated = (solution.status[chosen] <= Status.BOUNDARY) | ~is_singular.any(1)
     is_isolated &= ~solution.dropped[chosen].any(1)
     chosen, root = chosen[is_isolated], root[is_isolated]
-    solution.status[chosen], solution.cov[chosen] = Status.BOUNDARY, root @ root.swapaxes(1, 2)
+    solution.status[chosen], solution.root[chosen] = Status.BOUNDARY, root
     solution.undetermined[chosen], solution.runaway[chosen] = is_singular[is_isolated], False
 
 

@@ -172,7 +172,7 @@ def to_field(problem: Problem, quadratic: Solution) -> Solution:
     return quadratic._replace(
         status=status,
         theta=np.hstack([working[:, :split], field]),
-        cov=change @ quadratic.cov @ change.swapaxes(1, 2),
+        root=change @ quadratic.root,
         runaway=(status == Status.DIVERGED)[:, None] & is_field,
         undetermined=quadratic.undetermined | ((status > Status.BOUNDARY)[:, None] & is_field),
         dropped=np.zeros_like(quadratic.dropped),

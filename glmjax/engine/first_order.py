@@ -13,7 +13,7 @@ from ..problem.memory import require_memory
 from ..problem.problem import Problem
 from .curves import _suggestions
 from .descent import Descent, descend, is_level
-from .information import inverse
+from .information import cholesky_root
 from .large_verdict import judge
 from .linear import solve_linear
 from .matrix_free import Lanes, Loss
@@ -146,23 +146,23 @@ def _finish_by_newton(
     return solution._replace(steps=solution.steps + steps)
 
 
-def inverse_information(problem: Problem, solution: Solution) -> NDArray:
-    """What `Solution.cov` would hold, for a large model that left it out."""
+def covariance_root(problem: Problem, solution: Solution) -> NDArray:
+    """What `Solution.root` would hold, for a large model that left it out."""
     size = problem.parameters.size
     require_memory(
         8 * size**2 * (2 * problem.n_members + 8),
         "standard errors",
         "ask for one member's at a time, as in fit[i].se, or use the bootstrap",
     )
-    return np.concatenate(
-        list(LOCAL.map(_inverse, (problem, solution), split(problem.n_members, 1)))
-    )
+    return np.concatenate(list(LOCAL.map(_root, (problem, solution), split(problem.n_members, 1))))
 
 
-def _inverse(batch: tuple[Problem, Solution], members: slice) -> NDArray:
+def _root(batch: tuple[Problem, Solution], members: slice) -> NDArray:
     problem, solution = batch[0].take(members), take(batch[1], members)
     free = estimated(problem, np.arange(problem.n_members), solution) & ~solution.dropped  # type: ignore[arg-type]
-    return inverse(Lanes(problem, is_centred=False).map(_information, solution.theta), free)
+    lanes = Lanes(problem)
+    root = cholesky_root(lanes.map(_information, lanes.centred(solution.theta)), free)
+    return lanes.centred(root[0].T, -1).T[None]
 
 
 def _information(loss: Loss, theta: Array) -> Array:

@@ -28,31 +28,56 @@ def _standardised(matrices: NDArray, free: NDArray) -> tuple[NDArray, NDArray]:
     return unit, scale
 
 
-def inverse(matrices: NDArray, free: NDArray) -> NDArray:
-    """Over the `free` entries; zero in the others, and vast where nothing is known."""
+def cholesky_root(matrices: NDArray, free: NDArray) -> NDArray:
+    """R with R Rᵀ the inverse over the `free` entries: L⁻ᵀ, for the Cholesky factor L.
+
+    It is zero in the other entries, and vast or NaN where nothing is known.
+    """
     unit, scale = _standardised(matrices, free)
-    are_many_and_small = len(unit) > 64 and unit.shape[1] <= 8
-    invert = _invert_together if are_many_and_small else np.linalg.inv
-    return invert(unit) * scale[:, :, None] * scale[:, None, :]
+    if len(unit) > 64 and unit.shape[1] <= 8:
+        return scale[:, :, None] * _factor_together(unit)
+    try:
+        return scale[:, :, None] * np.linalg.inv(np.linalg.cholesky(unit, upper=True))
+    except np.linalg.LinAlgError:
+        return inverse_root(matrices, free)
 
 
-def _invert_together(matrices: NDArray) -> NDArray:
-    """Gauss-Jordan with the members last. LAPACK takes them one by one, and under a lock."""
+def _factor_together(matrices: NDArray) -> NDArray:
+    """L⁻ᵀ by elimination, with the members last. LAPACK takes them one by one, under a lock."""
     table = matrices.transpose(1, 2, 0).copy()
     for j in range(len(table)):
-        column = table[:, j].copy()
-        table[:, j], table[j, j] = 0.0, 1.0
-        row = table[j] / column[j]
-        table -= column[:, None] * row
-        table[j] = row
-    return table.transpose(2, 0, 1)
+        root = np.sqrt(table[j, j])
+        column = table[j + 1 :, j] / root
+        table[j:, j], table[j, j] = 0.0, 1.0
+        table[j] /= root
+        table[j + 1 :] -= column[:, None] * table[j]
+        table[j, j + 1 :] = 0.0
+    return table.transpose(2, 1, 0)
 
 
 def inverse_root(matrices: NDArray, free: NDArray) -> NDArray:
-    """R with R Rᵀ = `inverse`. Slower, but sound where a matrix is singular or indefinite."""
+    """Like `cholesky_root`. Slower, but sound where a matrix is singular or indefinite."""
     unit, scale = _standardised(matrices, free)
     values, vectors = np.linalg.eigh(unit)
     return scale[:, :, None] * vectors / np.sqrt(np.maximum(values - RIDGE, RIDGE))[:, None, :]
+
+
+def variances(root: NDArray) -> NDArray:
+    """The diagonal of R Rᵀ."""
+    return np.einsum("...ij,...ij->...i", root, root)
+
+
+def scaled_eigen(matrices: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+    """Each parameter's scale, and the eigenvalues and vectors of matrices on that scale."""
+    scale = np.sqrt(np.abs(diagonal(matrices)))
+    unit = matrices / scale[:, :, None] / scale[:, None, :]
+    return scale, *np.linalg.eigh(np.nan_to_num(unit, posinf=0.0, neginf=0.0))
+
+
+def square_root(matrices: NDArray) -> NDArray:
+    """R with R Rᵀ = `matrices`, which may be singular."""
+    scale, values, vectors = scaled_eigen(matrices)
+    return scale[:, :, None] * vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
 
 
 def inflation(variance: NDArray, matrices: NDArray) -> NDArray:

@@ -8,9 +8,9 @@ import numpy as np
 from .._types import NDArray
 from ..problem.design import Design
 from ..problem.problem import Problem
-from .conditioning import condition
+from .conditioning import are_alike, condition
 from .edge import can_cross_edge, mark_edge, settle_on_edge
-from .information import ILL_CONDITIONED, SINGULAR, inflation, inverse_root, spread
+from .information import ILL_CONDITIONED, SINGULAR, inflation, inverse_root, spread, variances
 from .loop import Exit, Run
 from .records import put, take
 from .solution import Solution, Status
@@ -153,14 +153,14 @@ def _examine(
     growth = spread(final, at_rest)
     roots = _Roots(final, neutral, growth, loose.any(1) & (growth > _RUNAWAY))
     solution.theta[is_level(run)] = run.theta[is_level(run)]
-    inflated = inflation((neutral**2).sum(-1), at_rest)
+    inflated = inflation(variances(neutral), at_rest)
     solution.undetermined[:] = inflated > SINGULAR
     solution.status[is_level(run) & (loose & solution.undetermined).any(1)] = Status.UNIDENTIFIED
 
     ill = np.flatnonzero((inflated > ILL_CONDITIONED).any(1))
     if attempt < 2 and len(ill):
-        alike = problem.predictor.is_shared and len(problem.parameters.lower) == 1
-        groups = [ill] if alike and not attempt else np.split(ill, len(ill))
+        is_one_group = not attempt and are_alike(problem.take(members[ill]))
+        groups = [ill] if is_one_group else np.split(ill, len(ill))
         for group in groups:
             part, part_roots = _solve_conditioned(
                 problem.take(members[group]), 2 if len(group) == 1 else 1
@@ -184,7 +184,7 @@ def _solve_conditioned(problem: Problem, attempt: int) -> tuple[Solution, _Roots
 
 
 def _name_causes(solution: Solution, roots: _Roots) -> None:
-    solution.cov[:] = roots.final @ roots.final.swapaxes(1, 2)
+    solution.root[:] = roots.final
     mark(
         solution,
         solution.dropped.any(1) & (solution.status <= Status.BOUNDARY),
@@ -192,6 +192,6 @@ def _name_causes(solution: Solution, roots: _Roots) -> None:
         solution.dropped,
     )
     solution.undetermined[:] |= solution.dropped
-    growth = np.nan_to_num((roots.final**2).sum(-1) / (roots.neutral**2).sum(-1))
+    growth = np.nan_to_num(variances(roots.final) / variances(roots.neutral))
     runs_away = growth >= np.minimum(growth.max(1, keepdims=True), _RUNAWAY)
     mark(solution, roots.is_diverged, Status.DIVERGED, runs_away)

@@ -127,7 +127,7 @@ def _diagonal(terms: Terms) -> Array:
 class Lanes:
     """A few members on the device, worked on side by side so that they share each read of x."""
 
-    def __init__(self, problem: Problem, is_centred: bool = True) -> None:
+    def __init__(self, problem: Problem) -> None:
         self.problem, predictor, penalty = problem, problem.predictor, problem.penalty
         n, parameters = problem.total_weight[:, None], problem.parameters
         none = np.zeros((1, parameters.size))
@@ -140,7 +140,7 @@ class Lanes:
         else:
             is_open = np.isinf(parameters.lower) & np.isinf(parameters.upper) & (l1 + l2 == 0)
             is_free = self._coefficients(is_open)[:, :, 0].all(1, keepdims=True)
-            self.centre = _column_means(problem) * (is_centred & predictor.has_intercept & is_free)
+            self.centre = _column_means(problem) * (predictor.has_intercept & is_free)
             self._function, inputs = None, predictor.own  # type: ignore[assignment]
             common = (predictor.shared, predictor.order)  # type: ignore[assignment]
         # With an array for each member whatever the options, these all share a compiled program.

@@ -28,12 +28,18 @@ class Solution(NamedTuple):
     steps: NDArray
     loss: NDArray  # with any penalty, and up to a constant where rows were pooled
     theta: NDArray  # 0 where dropped; NaN for a member that failed or has no data
-    cov: NDArray  # the inverse information at unit dispersion; 0 for what is fixed or dropped
+    # R, with R Rᵀ the inverse information at unit dispersion; 0 for what is fixed or dropped.
+    # The inverse itself has too few digits for the variance of a sum of uncentred columns.
+    root: NDArray
     at_bound: NDArray
     runaway: NDArray
     undetermined: NDArray  # has no standard error, for any reason but a bound
     dropped: NDArray  # a collinear column
     working: NDArray | None = None  # coefficients of the linear form that a model was fitted in
+
+    @property
+    def cov(self) -> NDArray:
+        return self.root @ self.root.swapaxes(1, 2)
 
     @classmethod
     def empty(cls, n_members: int, size: int, status: Status) -> "Solution":
@@ -54,5 +60,4 @@ class Solution(NamedTuple):
         """With each member's parameters in its row of `order`."""
         names = ("theta", "at_bound", "runaway", "undetermined", "dropped")
         vectors = {name: np.take_along_axis(getattr(self, name), order, 1) for name in names}
-        cov = self.cov[np.arange(len(order))[:, None, None], order[:, :, None], order[:, None, :]]
-        return self._replace(cov=cov, **vectors)
+        return self._replace(root=np.take_along_axis(self.root, order[:, :, None], 1), **vectors)

@@ -38,7 +38,7 @@ def constant_predictor(problem: Problem) -> NDArray:
         return np.zeros((problem.n_members, 1))
     if isinstance(family, Categorical):
         shares = family.class_shares(rows.y, rows.weight)
-        return np.log(shares[:, 1:] / shares[:, :1])
+        return np.log(shares[:, -family.n_predictors :] / shares[:, :1])
     return to_predictor(problem, inner_mean(problem)[:, None])
 
 

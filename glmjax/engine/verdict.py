@@ -9,11 +9,12 @@ from ..problem.problem import Problem
 from .information import (
     ILL_CONDITIONED,
     SINGULAR,
+    cholesky_root,
     diagonal,
     inflation,
-    inverse,
     inverse_root,
     spread,
+    variances,
 )
 from .loop import Exit, Run
 from .records import put, take
@@ -58,8 +59,8 @@ def estimated(problem: Problem, members: NDArray, run: Run) -> NDArray:
 def first_verdict(problem: Problem, members: NDArray, run: Run) -> tuple[Solution, NDArray]:
     """The solution if each optimum is regular, and for which members that needs checking."""
     free, matrices = estimated(problem, members, run), information(problem, run)
-    cov = inverse(matrices, free)
-    variance = diagonal(cov)
+    root = cholesky_root(matrices, free)
+    variance = variances(root)
     growth = variance * np.maximum(run.peak, diagonal(matrices))
     is_sound = (variance > 0) & (variance < 1e279) & (growth < ILL_CONDITIONED)
     # A parameter that has run away could as well be zero, for all that the local picture says.
@@ -80,12 +81,12 @@ def first_verdict(problem: Problem, members: NDArray, run: Run) -> tuple[Solutio
         lower, upper = (pick(end, members) for end in (parameters.lower, parameters.upper))
         at_bound = free & ((theta == lower) | (theta == upper))
         status[(status == Status.CONVERGED) & at_bound.any(1)] = Status.BOUNDARY
-    fields = (theta, cov, at_bound, runaway, undetermined, dropped)
+    fields = (theta, root, at_bound, runaway, undetermined, dropped)
     return Solution(status, run.steps.astype(int), run.loss.copy(), *fields), is_doubtful
 
 
-def variances(problem: Problem, run: Run, free: NDArray) -> NDArray:
-    return (inverse_root(information(problem, run), free) ** 2).sum(-1)
+def variances_at(problem: Problem, run: Run, free: NDArray) -> NDArray:
+    return variances(inverse_root(information(problem, run), free))
 
 
 def unsettled(solver: Solver, members: NDArray, run: Run) -> NDArray:
@@ -96,14 +97,14 @@ def unsettled(solver: Solver, members: NDArray, run: Run) -> NDArray:
     level there.
     """
     problem, free = solver.problem, ~run.pinned
-    variance = variances(problem, run, free)
+    variance = variances_at(problem, run, free)
     inflated = inflation(variance, information(problem, run))
     is_singular = inflated > SINGULAR
     if not solver.objective.is_linear:  # a derivative that has died says nothing more
         is_singular |= variance * run.peak > SINGULAR**2
     further = solver.evaluate(members, run.polished)
     root = inverse_root(information(problem, further), free)
-    growth = np.abs(np.log((root**2).sum(-1) / np.where(free, variance, 1.0)))
+    growth = np.abs(np.log(variances(root) / np.where(free, variance, 1.0)))
     # Correlated parameters can hide what runs away, so look at all directions together too.
     has_grown = spread(root, information(problem, run)) > free.sum(1) + 0.5
     least = np.where(has_grown, np.minimum(np.where(free, growth, 0).max(1), 0.2), 0.2)

@@ -25,4 +25,13 @@ FAMILIES: dict[str, Distribution] = {
 }
 FAMILIES["bernoulli"] = FAMILIES["binomial"]
 
-__all__ = ["FAMILIES", "Categorical", "Distribution", "Family", "Fitted", "Ordinal", "Sample"]
+__all__ = [
+    "FAMILIES",
+    "Categorical",
+    "Distribution",
+    "Family",
+    "Fitted",
+    "Multinomial",
+    "Ordinal",
+    "Sample",
+]

@@ -78,10 +78,6 @@ class Distribution:
         """A response in the support, to stand in absent rows."""
         return 0.5
 
-    def for_response(self, y: NDArray) -> "Distribution":
-        """This family with whatever it must learn from the data before fitting."""
-        return self
-
     def outside_support(self, y: NDArray) -> NDArray:
         return np.isinf(y)
 

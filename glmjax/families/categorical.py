@@ -1,6 +1,6 @@
 """Families of class labels 0..k: ordinal and multinomial."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -10,25 +10,20 @@ from .._types import Array, NDArray
 from ..links import Mean
 from .base import Distribution, Fitted, Shape
 
-_MOST_CLASSES = 100
-
 
 @dataclass(frozen=True)
 class Categorical(Distribution):
     n_classes: int = 2
 
-    support = f"class numbers 0, 1, ..., below {_MOST_CLASSES}"
+    support = "class numbers"
     is_categorical = is_discrete = reaches_edge = True
 
     @property
     def placeholder(self) -> float:
         return 0.0
 
-    def for_response(self, y: NDArray) -> Distribution:
-        return replace(self, n_classes=int(np.nanmax(y, initial=1)) + 1)
-
     def outside_support(self, y: NDArray) -> NDArray:
-        return (y < 0) | (y >= _MOST_CLASSES) | (y > np.floor(y))
+        return (y < 0) | (y >= self.n_classes) | (y > np.floor(y))
 
     def log_probabilities(self, mean: Mean, shape: Array) -> Array:
         """(classes, rows)."""
@@ -95,12 +90,14 @@ class Ordinal(Categorical):
 class Multinomial(Categorical):
     """One predictor for each class after the first: its log odds against class 0."""
 
+    has_reference: bool = True  # otherwise class 0 has a predictor too
+
     canonical_link = "identity"
 
     @property
     def n_predictors(self) -> int:
-        return self.n_classes - 1
+        return self.n_classes - self.has_reference
 
     def log_probabilities(self, mean: Mean, shape: Array) -> Array:
         eta = jnp.atleast_2d(mean.eta)
-        return jax.nn.log_softmax(jnp.concatenate([jnp.zeros_like(eta[:1]), eta]), axis=0)
+        return jax.nn.log_softmax(jnp.pad(eta, [(self.n_classes - len(eta), 0), (0, 0)]), axis=0)

@@ -163,7 +163,9 @@ class Beta(Distribution):
         return {"precision": np.exp(shapes[..., 0])}
 
     def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:
-        precision = np.exp(fitted.shape[0])
+        precision = (1 + np.exp(fitted.shape[0])) * fitted.weight - 1  # it divides the variance
+        if (precision <= 0).any():
+            raise ValueError("weights: no beta distribution has the variance of so small a weight")
         y = rng.beta(fitted.mean * precision, (1 - fitted.mean) * precision, size)
         return np.clip(y, np.finfo(float).tiny, 1 - np.finfo(float).epsneg)
 

@@ -1,6 +1,7 @@
 """Analysis of deviance."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,9 +11,12 @@ from ..engine import Schedule, solve
 from ..problem.arrays import choose
 from ..problem.curve import Curve
 from ..problem.design import Design
+from ..problem.expressions import INTERCEPT
+from .covariance import is_robust
 from .hypothesis import asymptotic_pvalue, constant_fit, lrt
 from .nesting import require_fit
 from .record import Record
+from .robust import rao_scott
 
 if TYPE_CHECKING:
     from ..result import Fit
@@ -26,10 +30,11 @@ class Anova(Record):
         terms: Their names.
         df: The coefficients that each has.
         deviance: The drop that each brings.
-        df_resid: With the terms up to this one; in a marginal table, with all but this one.
+        df_resid: With the terms up to this one; in a marginal table, with all but this one and
+            the interactions that contain it.
         resid_deviance: Likewise.
-        statistic: The drop; F where the dispersion is estimated.
-        method: `"chi-squared"`, `"F"` or `"simulation"`.
+        statistic: The drop; F where the dispersion is estimated or `cov` is robust.
+        method: `"chi-squared"`, `"F"`, `"Rao-Scott"`, or for a curve that of `lrt`.
     """
 
     terms: tuple[str, ...]
@@ -55,6 +60,16 @@ def _terms(design: Design, n_shapes: int) -> dict[str, NDArray]:
     }
 
 
+def _above(design: Design, names: tuple[str, ...]) -> list[Any]:
+    """For each term, the places of the interactions that contain it."""
+    written = getattr(design.encode, "terms", None)
+    if written is None:  # columns from elsewhere name their factors as a formula does
+        factors = [{part.partition("[")[0] for part in name.split(":")} for name in names]
+    else:
+        factors = [set(term) for term in written if term != INTERCEPT]
+    return [[j for j, other in enumerate(factors) if own < other] for own in factors]
+
+
 def _without(fit: "Fit", terms: list[NDArray], schedule: Schedule) -> "Fit":
     """Refitted with those terms at zero; and, as in R, a negative binomial's theta as it was."""
     if not terms:
@@ -78,7 +93,8 @@ def anova(fit: "Fit", kind: str = "sequential") -> Anova:
     Args:
         fit: The full model.
         kind: `"sequential"` adds the terms in order, as R's `anova` does. `"marginal"` takes
-            each from the full model, as R's `drop1` does.
+            each from the full model, as R's `drop1` does, but a term within an interaction from
+            the model without that interaction: car's type II tests.
     """
     require_fit("fit", fit)
     is_sequential = choose("kind", kind, {"sequential": True, "marginal": False})
@@ -94,10 +110,14 @@ def anova(fit: "Fit", kind: str = "sequential") -> Anova:
         if not terms:
             raise ValueError("fit: it has no terms besides the intercept")
         names, entries = tuple(terms), list(terms.values())
-        absent = [entries[i:] if is_sequential else [term] for i, term in enumerate(entries)]
-        smaller = [_without(fit, term, schedule) for term in absent]
-        larger = [*smaller[1:], fit] if is_sequential else [fit] * len(names)
-        null = smaller[0] if is_sequential else _without(fit, entries, schedule)
+        refit = cache(lambda absent: _without(fit, [entries[i] for i in absent], schedule))
+        places = range(len(names))
+        above = (
+            [places[i + 1 :] for i in places] if is_sequential else _above(problem.predictor, names)
+        )
+        smaller = [refit(frozenset([i, *above[i]])) for i in places]
+        larger = [refit(frozenset(above[i])) for i in places]
+        null = refit(frozenset(places))
 
     def column(fits: list["Fit"], name: str) -> NDArray:
         return np.stack([getattr(each, name).reshape(-1) for each in fits], axis=1)
@@ -115,6 +135,9 @@ def anova(fit: "Fit", kind: str = "sequential") -> Anova:
             test.method,
             *np.reshape([test.statistic, test.pvalue], (2, -1, 1)),
         )
+    elif is_robust(fit.cov_kind):
+        tests = map(rao_scott, smaller, larger, drop.T, df.T)
+        method, (statistic, pvalue) = "Rao-Scott", np.stack(list(tests), axis=2)
     rows = larger if is_sequential else smaller
     table = (df, drop, column(rows, "df_resid"), column(rows, "deviance"), statistic, pvalue)
     values: Any = [*map(fit.shaped, table), null.deviance, null.df_resid, method, kind]

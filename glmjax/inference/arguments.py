@@ -5,7 +5,6 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from .._types import NDArray
 from ..engine import Schedule
 from ..problem.arrays import unknown_name
 from ..problem.problem import Problem
@@ -48,27 +47,6 @@ def read_seed(seed: Any) -> int:
     if seed is None or isinstance(seed, np.random.Generator):
         return int(np.random.default_rng(seed).integers(2**63))
     return read_count("seed", seed, 0)
-
-
-def read_labels(argument: str, labels: Any, problem: Problem) -> NDArray:
-    """A label of any type for each row as 0, 1, ..., and -1 in rows that no member uses."""
-    values, used = np.asarray(labels), np.any(problem.observations.used, axis=0)
-    if values.shape != used.shape:
-        raise ValueError(
-            f"{argument}: expected one label for each of the {len(used)} rows, "
-            f"got shape {values.shape}"
-        )
-    values = values[used]
-    if values.dtype == object:
-        is_missing = np.array([v is None or str(v) in ("nan", "<NA>", "NaT") for v in values], bool)
-        values = values if len(set(map(type, values))) == 1 else values.astype(str)
-    else:
-        is_missing = values != values
-    if is_missing.any():
-        raise ValueError(f"{argument}: row {np.flatnonzero(used)[is_missing][0]} has no label")
-    numbers = np.full(len(used), -1)
-    numbers[used] = np.unique(values, return_inverse=True)[1]
-    return numbers
 
 
 def require_same_data(argument: str, first: Problem, second: Problem) -> None:

@@ -13,12 +13,13 @@ from ..engine.schedule import split
 from ..problem.arrays import choose
 from . import percentiles
 from .arguments import Scheduling, read_count, read_level, read_schedule, read_seed
-from .derived import Derived, evaluate, gradients
+from .derived import Derived, Quantity
+from .estimable import undetermined_entries
 from .limits import clipped, limits, nearest_turn
 from .matching import matched
 from .record import Record
 from .replicates import Job, run_replicates
-from .resampling import Resampling, read_resampling
+from .resampling import Resampling, default_kind, read_resampling
 
 if TYPE_CHECKING:
     from ..result import Fit
@@ -29,7 +30,7 @@ class Bootstrap(Record):
     """The refitted parameters of `n` replicates of each member.
 
     Boundary, diverged and unidentified replicates count. Those that failed are NaN, and `failed`
-    gives their share.
+    gives their share. So is a coefficient that a replicate cannot estimate, for lack of a level.
     """
 
     fit: "Fit"
@@ -96,7 +97,7 @@ class Bootstrap(Record):
         """
         fit, level = self.fit, read_level(level)
         size = fit.problem.parameters.size
-        acceleration = self._acceleration(method, lambda: np.eye(size)[None])
+        acceleration = self._acceleration(method, np.eye(size)[None])
 
         def ends(members: slice, theta: NDArray) -> NDArray:
             runaway, estimate = self._runaway[members].swapaxes(1, 2), fit.estimates[members]
@@ -109,32 +110,30 @@ class Bootstrap(Record):
 
     def derive(self, g: Callable[..., Any]) -> Derived:
         """`g(params)` in every replicate. It sees angles within half a turn of their estimates."""
-        fit, parameters = self.fit, self.fit.problem.parameters
-        value = evaluate(g, parameters, fit.estimates)
-        values = evaluate(g, parameters, self._unwrapped(slice(None)).reshape(-1, parameters.size))
-        values = values.reshape(len(value), self.n, -1).copy()
+        fit, quantity = self.fit, Quantity(g, self.fit)
+        value, values = quantity.value.reshape(-1, *quantity.shape), quantity.at(self._theta)
         values[self._status >= Status.MAX_STEPS] = np.nan
         with np.errstate(all="ignore"):
             se = percentiles.standard_error(values.swapaxes(1, 2)).reshape(value.shape)
-        replicates = values.reshape(len(value), self.n, *value.shape[1:])
-        interval = partial(self._derived_interval, g, value, values.swapaxes(1, 2))
+        replicates = values.reshape(len(value), self.n, *quantity.shape)
+        interval = partial(self._derived_interval, quantity.gradients, value, values.swapaxes(1, 2))
         value, se, replicates = map(fit.shaped, (value, se, replicates))
         return Derived(self.batch, self.labels, value, se, replicates, interval)
 
     def _derived_interval(
-        self, g: Any, value: NDArray, values: NDArray, level: float, method: str | None
+        self, slopes: NDArray, value: NDArray, values: NDArray, level: float, method: str | None
     ) -> NDArray:
         method, level = method or "percentile", read_level(level)
-        acceleration = self._acceleration(method, lambda: gradients(g, self.fit))
+        acceleration = self._acceleration(method, slopes)
         with np.errstate(all="ignore"):
             estimate = value.reshape(len(value), -1)
             ends = percentiles.interval(estimate, values, None, level, method, acceleration)
         return self.fit.shaped(ends.reshape(*value.shape, 2))
 
-    def _acceleration(self, method: str, slopes: Callable[[], NDArray]) -> NDArray:
+    def _acceleration(self, method: str, slopes: NDArray) -> NDArray:
         if not choose("method", method, {"percentile": False, "basic": False, "bca": True}):
             return np.zeros((len(self._theta), 1))
-        return percentiles.acceleration(self.fit, slopes(), self.kind == "parametric", self._groups)
+        return percentiles.acceleration(self.fit, slopes, self.kind == "parametric", self._groups)
 
     def _unwrapped(self, members: slice) -> NDArray:
         period = self.fit.problem.parameters.period
@@ -153,6 +152,9 @@ def _refit(resampling: Resampling, job: Job) -> tuple[NDArray, NDArray, NDArray]
     problem = resampling.replicates(job)
     solution = solve(problem)
     is_lost = solution.dropped | (solution.status >= Status.MAX_STEPS)[:, None]
+    if solution.dropped.any():
+        expected = np.repeat(resampling.solution.dropped[job.members], job.n, axis=0)
+        is_lost |= undetermined_entries(problem, solution, expected)
     theta, runaway = np.where(is_lost, np.nan, solution.theta), solution.runaway
     theta, runaway = matched(problem, theta, runaway)
     return theta, solution.status, runaway
@@ -161,7 +163,7 @@ def _refit(resampling: Resampling, job: Job) -> tuple[NDArray, NDArray, NDArray]
 def bootstrap(
     fit: "Fit",
     n: int = 1000,
-    kind: str = "parametric",
+    kind: str | None = None,
     *,
     seed: Any = 0,
     strata: Any = None,
@@ -175,17 +177,22 @@ def bootstrap(
         n: The number of replicates.
         kind: `"parametric"` draws from the fitted family. `"cases"`, `"residual"`, `"block"` and
             `"cluster"` resample rows, residuals, runs of rows and groups, alike for all members.
+            By default it follows the fit: clusters for `Cluster`, blocks for `HAC`, cases for the
+            sandwich and the quasi families, and otherwise parametric.
         seed: One seed gives the same draws however the job is spread. `None` takes a new one.
         strata: A label for each row. Cases or clusters are resampled within each.
         groups: A label for each row, for clusters; by default those of `cov=Cluster(groups)`.
-        block_length: The rows in a block; by default the cube root of their number.
+        block_length: The rows in a block; by default the cube root of their number, or one more
+            than the lags of a `HAC` if that is longer.
         **scheduling: `progress`, `devices`, `executor` or `checkpoint`.
     """
     schedule = read_schedule(fit.schedule, scheduling, seed)
     n, seed = read_count("n", n), read_seed(seed)
-    resampling, units = read_resampling(
-        fit, kind, seed, strata=strata, groups=groups, block_length=block_length
-    )
+    axes = fit.axes.kept()
+    strata, groups = axes.by_row("strata", strata), axes.by_row("groups", groups)
+    keywords = {"strata": strata, "groups": groups, "block_length": block_length}
+    kind = default_kind(fit, **keywords) if kind is None else kind
+    resampling, units = read_resampling(fit, kind, seed, **keywords)
     status = fit.solution.status
     shape = (len(status), n, fit.problem.parameters.size)
     results = (np.full(shape, np.nan), np.repeat(status[:, None], n, 1), np.zeros(shape, bool))

@@ -1,10 +1,10 @@
 """The covariance of the estimates: expected, observed, sandwich, clustered and HAC.
 
 Each is built as a root R, with R Rᵀ the covariance, so that the variance of a combination of
-parameters suffers no cancellation where some of them have run away.
+parameters suffers no cancellation where columns are uncentred or estimates have run away.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,16 +13,27 @@ import numpy as np
 from .. import measures
 from .._types import NDArray
 from ..engine import Solution, Status
+from ..engine.conditioning import condition
 from ..engine.dispatch import chunks
-from ..engine.information import diagonal, inverse_root
+from ..engine.fields import as_quadratic
+from ..engine.forms import linear_form
+from ..engine.information import (
+    ILL_CONDITIONED,
+    inflation,
+    inverse_root,
+    scaled_eigen,
+    square_root,
+    variances,
+)
 from ..engine.records import take
 from ..engine.solver import Solver
 from ..engine.terms import Noise
 from ..engine.verdict import estimated, information
 from ..families.shaped import NegativeBinomial
 from ..problem.design import Design
+from ..problem.labels import read_groups
 from ..problem.problem import Problem
-from .arguments import read_count, read_labels
+from .arguments import read_count
 from .limits import within_bounds
 from .replicates import occurrences, pooled
 from .slopes import row_scores
@@ -36,14 +47,19 @@ class Cluster:
     """`cov=Cluster(groups)`: errors that allow any dependence within a group, such as a trial.
 
     Args:
-        groups: A label for each row. The estimate is HC0 times G/(G - 1), for G groups.
+        groups: A label for each row. The estimate is HC0 times G/(G - 1), for G groups,
+            and tests and intervals use t on G - 1.
     """
 
     groups: Any
 
+    def count(self, used: NDArray) -> NDArray:
+        """The groups in which each member has data."""
+        return (group_totals(used.astype(int), self.groups) > 0).sum(-1)
+
     def sums(self, scores: NDArray, count: NDArray) -> NDArray:
         """Independent totals of (members, k, rows) scores, on the last axis."""
-        n_groups = (group_totals(count, self.groups) > 0).sum(-1)[:, None, None]
+        n_groups = self.count(count > 0)[:, None, None]
         factor = np.sqrt(n_groups / np.where(n_groups > 1, n_groups - 1, np.nan))
         return group_totals(scores * count[:, None], self.groups) * factor
 
@@ -80,7 +96,7 @@ def group_totals(values: NDArray, groups: NDArray) -> NDArray:
 def read_cov(cov: Any, problem: Problem) -> Any:
     """The user's `cov=`, checked."""
     if isinstance(cov, Cluster):
-        groups = read_labels("cov: the groups of Cluster", cov.groups, problem)
+        groups = read_groups("cov: the groups of Cluster", cov.groups, problem.observations.used)
         if groups.max() == 0:
             raise ValueError("cov: Cluster needs at least two groups")
         return Cluster(groups)
@@ -97,16 +113,17 @@ def read_cov(cov: Any, problem: Problem) -> Any:
     return cov
 
 
-def covariance(fit: "Fit") -> NDArray:
+def covariance_root(fit: "Fit") -> NDArray:
     """(members, size, size) over all parameters, as if no bound held."""
-    problem = fit.problem
-    if _is_expected(problem, fit.cov_kind):
-        cov = measures.unit_cov(problem, fit.solution)
-        is_scaled = problem.family.estimates_dispersion
-        return cov * fit.dispersion.reshape(-1, 1, 1) if is_scaled else cov
     work, dispersion = partial(cov_root, kind=fit.cov_kind), fit.dispersion.reshape(-1)
-    root = measures.over_members(work, problem, fit.solution, dispersion, is_wide=True)
-    return root @ root.swapaxes(1, 2)
+    if _is_expected(fit.problem, fit.cov_kind):
+        return work(fit.problem, fit.solution, dispersion)
+    return measures.over_members(work, fit.problem, fit.solution, dispersion, is_wide=True)
+
+
+def is_robust(kind: Any) -> bool:
+    """Whether the covariance comes from the scatter of the scores, and not from the family."""
+    return kind not in ("expected", "observed")
 
 
 def _is_expected(problem: Problem, kind: Any) -> bool:
@@ -121,24 +138,30 @@ def _is_expected(problem: Problem, kind: Any) -> bool:
 
 def cov_root(problem: Problem, solution: Solution, dispersion: NDArray, kind: Any) -> NDArray:
     if _is_expected(problem, kind):
-        return expected_root(problem, solution) * np.sqrt(dispersion)[:, None, None]
+        return measures.unit_root(problem, solution) * np.sqrt(dispersion)[:, None, None]
     if kind == "observed":
         is_conditional = isinstance(problem.family, NegativeBinomial)  # on theta, as in R
         root = information_root(problem, solution, True, is_conditional)
         return root * np.sqrt(dispersion)[:, None, None]
-    bread, count = expected_root(problem, solution), problem.sample.count
-    scores = bread.swapaxes(1, 2) @ row_scores(problem, solution)
+    bread = measures.unit_root(problem, solution)
+    return bread @ square_root(meat(problem, solution, bread, kind))
+
+
+def meat(problem: Problem, solution: Solution, root: NDArray, kind: Any) -> NDArray:
+    """The variance of the score, in the coordinates in which `root` makes the information I."""
+    scores, count = root.swapaxes(1, 2) @ row_scores(problem, solution), problem.sample.count
     sums = scores * np.sqrt(count)[:, None] if kind == "sandwich" else kind.sums(scores, count)
-    return bread @ _root(sums @ sums.swapaxes(1, 2))
+    return sums @ sums.swapaxes(1, 2)
 
 
-def expected_root(problem: Problem, solution: Solution) -> NDArray:
-    """The root of the inverse information at unit dispersion."""
-    root = _root(measures.unit_cov(problem, solution))
-    # The inverse of a singular matrix has lost the digits of the directions that are known.
-    if len(loose := np.flatnonzero((solution.undetermined & ~solution.dropped).any(1))):
-        root[loose] = information_root(problem.take(loose), take(solution, loose))
-    return root
+def as_fitted(problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
+    """A place field as the GLM that was fitted, whose coefficients stay finite where its own
+    parameters run away."""
+    if solution.working is None:
+        return problem, solution
+    problem, unknown = replace(as_quadratic(problem), search=None), np.ones_like(solution.dropped)
+    solution = solution._replace(theta=solution.working, working=None, undetermined=unknown)
+    return problem, solution._replace(root=information_root(problem, solution))
 
 
 def information_root(
@@ -147,31 +170,37 @@ def information_root(
     """The root of the inverse information, worked out afresh; NaN where it is indefinite."""
     size = problem.parameters.size
     roots = np.full((problem.n_members, size, size), np.nan)
-    theta = within_bounds(problem.parameters, solution.theta)
+    solution = solution._replace(theta=within_bounds(problem.parameters, solution.theta))
+    work = partial(_inverted, is_observed=is_observed, holds_shapes=holds_shapes)
     for chunk in chunks(problem):
         members = np.arange(problem.n_members)[chunk]
         if not len(members := members[solution.status[chunk] < Status.FAILED]):
             continue
-        part, numbers = problem.take(members), np.arange(len(members))
+        part = problem.take(members)
         part = pooled(part) if problem.is_worth_pooling else part
-        run = Solver(part, exact_hessian=is_observed).evaluate(numbers, theta[members])
-        free = estimated(part, numbers, run) & ~solution.dropped[members]
-        free[:, : part.parameters.n_hidden * holds_shapes] = False
-        matrices = run.hessian if is_observed else information(part, run)
-        root = inverse_root(matrices, free)
-        is_known = free & ~solution.undetermined[members]
-        root[_eigen(matrices * is_known[:, None] * is_known[:, :, None])[1][:, 0] < -1e-8] = np.nan
-        roots[members] = root
+        roots[members], is_ill = work(part, take(solution, members))
+        if (form := linear_form(part)) is not None and not form.keeps_coefficients:
+            part = form.problem
+        for i in np.flatnonzero(is_ill & isinstance(part.predictor, Design)):
+            conditioned, transform, *_ = condition(part.take(np.array([i])))
+            own = take(solution, members[[i]])
+            own = own._replace(theta=np.linalg.solve(transform, own.theta.T).T)
+            roots[members[i]] = transform @ work(conditioned, own)[0][0]
     return roots
 
 
-def _eigen(matrices: NDArray) -> tuple[NDArray, NDArray, NDArray]:
-    """Each parameter's scale, and the eigenvalues and vectors of matrices on that scale."""
-    scale = np.sqrt(np.abs(diagonal(matrices)))
-    unit = matrices / scale[:, :, None] / scale[:, None, :]
-    return scale, *np.linalg.eigh(np.nan_to_num(unit, posinf=0.0, neginf=0.0))
-
-
-def _root(matrices: NDArray) -> NDArray:
-    scale, values, vectors = _eigen(matrices)
-    return scale[:, :, None] * vectors * np.sqrt(np.maximum(values, 0))[:, None, :]
+def _inverted(
+    problem: Problem, solution: Solution, is_observed: bool, holds_shapes: bool
+) -> tuple[NDArray, NDArray]:
+    """The roots, and which of them have lost half their digits."""
+    members = np.arange(problem.n_members)
+    run = Solver(problem, exact_hessian=is_observed).evaluate(members, solution.theta)
+    free = estimated(problem, members, run) & ~solution.dropped
+    free[:, : problem.parameters.n_hidden * holds_shapes] = False
+    matrices = run.hessian if is_observed else information(problem, run)
+    root, is_known = inverse_root(matrices, free), free & ~solution.undetermined
+    is_ill = (is_known & (inflation(variances(root), matrices) > ILL_CONDITIONED)).any(1)
+    root[scaled_eigen(matrices * is_known[:, None] * is_known[:, :, None])[1][:, 0] < -1e-8] = (
+        np.nan
+    )
+    return root, is_ill

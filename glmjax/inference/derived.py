@@ -10,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._types import Array, NDArray
+from ..engine.information import variances
 from ..problem.function import explain
 from ..problem.parameters import Parameters
+from .limits import nearest_turn
 from .record import Record
 
 if TYPE_CHECKING:
@@ -52,46 +54,77 @@ class _Params(dict[str, Array]):
         return self._theta[self._layout.find("g", name)]
 
 
-def evaluate(
-    g: Callable[..., Any], parameters: Parameters, theta: NDArray, is_slope: bool = False
-) -> NDArray:
-    """`g`, or its derivatives on a last axis, for each row of `theta`."""
+class Quantity:
+    """`g` of a fit's parameters, with its value and gradients at the estimates.
 
-    def value(theta: Array) -> Array:
-        return jnp.asarray(g(_Params(parameters, theta)), dtype=float)
+    Angles are reported in [0, period), which can put two near ones far apart. So each of g's values
+    sees the angles that it depends on within half a turn of the first of them.
+    """
 
-    if not callable(g):
-        raise ValueError(f"g: expected a function of the dict of parameters, got {g!r}")
-    try:
-        with jax.enable_x64(True):
-            return np.asarray(jax.jit(jax.vmap(jax.jacfwd(value) if is_slope else value))(theta))
-    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        raise ValueError(str(explain([error], g)).replace("model:", "g:", 1)) from None
+    def __init__(self, g: Callable[..., Any], fit: "Fit") -> None:
+        if not callable(g):
+            raise ValueError(f"g: expected a function of the dict of parameters, got {g!r}")
+        parameters, self._g = fit.problem.parameters, g
 
+        def value(theta: Array) -> Array:
+            return jnp.asarray(g(_Params(parameters, theta)), dtype=float)
 
-def gradients(g: Callable[..., Any], fit: "Fit") -> NDArray:
-    """(members, values, size), zero for the parameters that are not estimated."""
-    parameters = fit.problem.parameters
-    slopes = evaluate(g, parameters, fit.estimates, is_slope=True)
-    slopes = slopes.reshape(len(slopes), -1, parameters.size)
-    return np.where(parameters.is_fixed[:, None], 0.0, slopes)
+        self._value, self._period = jax.jit(jax.vmap(value)), parameters.period
+        slopes_at = jax.jit(jax.vmap(jax.jacfwd(value)))
+        slopes = self._run(slopes_at, fit.estimates)
+        self.shape, count = slopes.shape[1:-1], len(slopes)
+        slopes = slopes.reshape(count, -1, parameters.size)
+        is_used = ((slopes != 0) & ~np.isnan(slopes)).any(0) & (self._period > 0)
+        is_used &= is_used.sum(1, keepdims=True) > 1
+        patterns, self._pattern = np.unique(is_used, axis=0, return_inverse=True)
+        self._centres = [self._gathered(fit.estimates, angles) for angles in patterns]
+        self.value = self.at(fit.estimates[:, None])[:, 0]
+        if is_used.any():
+            slopes = self._each(slopes_at, fit.estimates[:, None], parameters.size)[:, 0]
+        # (members, values, size), zero for the parameters that are not estimated
+        self.gradients = np.where(parameters.is_fixed[:, None], 0.0, slopes)
+
+    def at(self, theta: NDArray) -> NDArray:
+        """(members, n, values) from (members, n, size), with angles next to the estimates'."""
+        return self._each(self._value, theta)
+
+    def _gathered(self, theta: NDArray, angles: NDArray) -> NDArray:
+        is_alike = angles & (self._period == self._period[:, None])
+        first = np.where(angles, is_alike.argmax(1), np.arange(len(angles)))
+        return nearest_turn(theta, theta[:, first], self._period)
+
+    def _each(self, function: Any, theta: NDArray, *tail: int) -> NDArray:
+        found = np.empty((*theta.shape[:2], len(self._pattern), *tail))
+        for i, centre in enumerate(self._centres):
+            near = nearest_turn(theta, centre[:, None], self._period).reshape(-1, theta.shape[2])
+            values = self._run(function, near).reshape(found.shape)
+            found[:, :, self._pattern == i] = values[:, :, self._pattern == i]
+        return found
+
+    def _run(self, function: Any, theta: NDArray) -> NDArray:
+        try:
+            with jax.enable_x64(True):
+                return np.asarray(function(theta))
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+            raise ValueError(str(explain([error], self._g)).replace("model:", "g:", 1)) from None
 
 
 def derive(fit: "Fit", g: Callable[..., Any]) -> Derived:
     """`g(params)` with its standard error by the delta method.
 
-    `g` is written with `jax.numpy` and sees one member's dict. The error is NaN where it rests
-    on a parameter that the data do not determine, or only on ones that lie on their bounds.
+    `g` is written with `jax.numpy` and sees one member's dict. A difference of angles is the short
+    way round. The error is NaN where it rests on a parameter that the data do not determine, or
+    only on ones that lie on their bounds.
     """
-    value, slopes = evaluate(g, fit.problem.parameters, fit.estimates), gradients(g, fit)
-    solution, matters = fit.solution, slopes != 0
-    is_known = ~solution.undetermined
+    quantity, solution = Quantity(g, fit), fit.solution
+    value, slopes = quantity.value, quantity.gradients
+    matters, is_known = slopes != 0, ~solution.undetermined
     with np.errstate(all="ignore"):
-        cov = np.where(is_known[:, None] & is_known[:, :, None], fit.full_cov, 0.0)
-        se = np.sqrt(np.maximum(np.vecdot(slopes @ cov, slopes), 0))
+        se = np.sqrt(variances(slopes @ np.where(is_known[:, :, None], fit.cov_root, 0.0)))
     lacks = (matters & ~is_known[:, None]).any(-1) | ~fit.has_errors[:, None]
     lacks |= matters.any(-1) & ~(matters & ~solution.at_bound[:, None]).any(-1)
-    se = np.where(lacks.reshape(value.shape) | np.isnan(value), np.nan, se.reshape(value.shape))
+    se = np.where(lacks | np.isnan(value), np.nan, se)
+    value, se = (values.reshape(-1, *quantity.shape) for values in (value, se))
     interval = partial(_wald, fit, value, se)
     return Derived(fit.batch, fit.labels, fit.shaped(value), fit.shaped(se), None, interval)
 

@@ -12,10 +12,10 @@ from ..families.exponential import special
 from ..problem.arrays import choose
 from ..problem.problem import Problem
 from .arguments import read_seed
-from .covariance import expected_root, information_root
+from .covariance import as_fitted, information_root
 from .replicates import Stream, generator
 from .simulation import fitted_distribution, require_distribution
-from .slopes import as_fitted, channel_slopes, row_terms
+from .slopes import channel_slopes, row_terms
 
 if TYPE_CHECKING:
     from ..result import Fit
@@ -89,7 +89,7 @@ def _influence(problem: Problem, solution: Solution) -> tuple[NDArray, NDArray]:
     if problem.parameters.n_hidden:
         root = information_root(problem, solution, holds_shapes=True)
     else:
-        root = expected_root(problem, solution)
+        root = measures.unit_root(problem, solution)
     slopes = root.swapaxes(1, 2)[:, None] @ channel_slopes(problem, solution.theta)
     spread = np.einsum("mcpn,mdpn->mncd", slopes, slopes)
     score, information = row_terms(problem, solution)

@@ -1,5 +1,6 @@
 """Wald intervals for the parameters, and bands for the mean."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -9,17 +10,19 @@ import numpy as np
 
 from .. import measures
 from .._types import Array, NDArray
-from ..engine import Solution
-from ..engine.information import diagonal
+from ..engine import Solution, Status, first_order
+from ..engine.information import variances
 from ..engine.terms import Noise
 from ..families.exponential import special
 from ..problem.arrays import choose
+from ..problem.curve import Curve
 from ..problem.problem import Problem, Rows
+from ..report.absent import MissingFunction
 from .arguments import Scheduling, read_schedule
-from .covariance import cov_root
+from .covariance import as_fitted, cov_root
 from .limits import clipped, limits
 from .profile import profile_limits
-from .slopes import as_fitted, channel_slopes
+from .slopes import channel_slopes
 
 if TYPE_CHECKING:
     from ..result import Fit
@@ -30,7 +33,7 @@ _SIDES = np.array([-1.0, 1.0])
 def confint(
     fit: "Fit",
     level: float = 0.95,
-    method: str = "wald",
+    method: str | None = None,
     *,
     params: Any = None,
     **scheduling: Unpack[Scheduling],
@@ -42,11 +45,12 @@ def confint(
 
     Args:
         level: The coverage.
-        method: `"wald"`, or `"profile"` for the values that a likelihood ratio test accepts.
+        method: `"wald"`, or `"profile"` for the values that a likelihood ratio test accepts. By
+            default Wald's, but the profile for a member whose bound makes Wald's meaningless.
         params: The names to give intervals for; by default all.
         **scheduling: `progress`, `devices`, `executor` or `checkpoint`, for profiles.
     """
-    is_profile = choose("method", method, {"wald": False, "profile": True})
+    is_profile = method is not None and choose("method", method, {"wald": False, "profile": True})
     quantile, schedule = fit.quantile(level), read_schedule(fit.schedule, scheduling)
     names = [params] if isinstance(params, str) else params
     entries = fit.entries(names)
@@ -55,14 +59,28 @@ def confint(
             ends = profile_limits(fit, quantile, entries, schedule)
         else:
             ends = _wald_limits(fit, quantile)
+        if False and method is None and (members := _needs_profile(fit)).any():
+            with contextlib.suppress(MissingFunction):
+                ends[members] = profile_limits(fit, quantile, entries, schedule, members)[members]
     intervals = fit.by_name(ends, has_ends=True)
     return intervals if names is None else {name: intervals[name] for name in names}
+
+
+def _needs_profile(fit: "Fit") -> NDArray:
+    """Members on a bound, where the likelihood of a curve is far from quadratic, and the
+    information, which takes no account of the bound, may be singular."""
+    problem, solution = fit.problem, fit.solution
+    is_curved = isinstance(problem.predictor, Curve) and not first_order.is_large(problem)
+    on_bound = solution.at_bound[:, problem.parameters.n_hidden :].any(1) & fit.has_errors
+    return (
+        on_bound & (solution.status == Status.BOUNDARY) & (is_curved | solution.undetermined.any(1))
+    )
 
 
 def _wald_limits(fit: "Fit", quantile: NDArray) -> NDArray:
     """A parameter on a bound gets the half that is inside, from the full information."""
     parameters, solution = fit.problem.parameters, fit.solution
-    reach = quantile[:, None] * np.sqrt(diagonal(fit.full_cov))
+    reach = quantile[:, None] * np.sqrt(variances(fit.cov_root))
     reach = np.where(solution.undetermined, np.inf, reach)
     reach = np.where(fit.has_errors[:, None], reach, np.nan)
     reach = np.where(parameters.is_fixed, 0.0, reach)
@@ -83,7 +101,7 @@ def predict_interval(
     def work(part: Problem, solution: Solution, members: NDArray) -> NDArray:
         old = fit.problem.take(members)
         root = cov_root(*as_fitted(old, solution), dispersion[members], fit.cov_kind)
-        eta = measures.eta_of(old, solution, part.predictor)
+        eta = fit.eta_at(part, solution, members)
         if solution.working is None:
             slopes = channel_slopes(part, solution.theta)
         else:

@@ -67,9 +67,8 @@ def acceleration(
     work = _model_skewness if is_exact else partial(_sample_skewness, groups=groups)
     is_known = ~fit.solution.undetermined
     with np.errstate(all="ignore"):
-        cov = measures.unit_cov(fit.problem, fit.solution)
-        cov = np.where(is_known[:, None] & is_known[:, :, None], cov, 0.0)
-        arrays = (gradients @ cov, fit.dispersion.reshape(-1))
+        root = np.where(is_known[:, :, None], measures.unit_root(fit.problem, fit.solution), 0.0)
+        arrays = (gradients @ root, root.swapaxes(1, 2), fit.dispersion.reshape(-1))
     skewness = measures.over_members(work, fit.problem, fit.solution, *arrays, is_wide=True)
     return np.nan_to_num(skewness / 6, posinf=0.0, neginf=0.0)
 
@@ -80,9 +79,9 @@ def _skewness(influence: NDArray, count: Any, own: Any = 1.0) -> NDArray:
 
 
 def _sample_skewness(
-    problem: Problem, solution: Solution, directions: NDArray, _: NDArray, groups: NDArray | None
+    problem: Problem, solution: Solution, along: NDArray, root: NDArray, _: NDArray, groups: Any
 ) -> NDArray:
-    influence, count = directions @ row_scores(problem, solution), problem.sample.count[:, None]
+    influence, count = along @ (root @ row_scores(problem, solution)), problem.sample.count[:, None]
     if groups is None:
         return _skewness(influence, count)
     return _skewness(group_totals(influence * count, groups), 1.0)
@@ -100,11 +99,11 @@ def _score_moments(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> tuple
 
 
 def _model_skewness(
-    problem: Problem, solution: Solution, directions: NDArray, dispersion: NDArray
+    problem: Problem, solution: Solution, along: NDArray, root: NDArray, dispersion: NDArray
 ) -> NDArray:
     moments = measures.on_rows(_score_moments, problem, solution)
     deviation, skewness = (np.nan_to_num(m, posinf=0.0, neginf=0.0) for m in moments)
-    root = np.sqrt(problem.sample.weight / dispersion[:, None])
-    by_channel = np.pad((deviation * root)[..., None], [(0, 0), (0, 0), (problem.n_shapes, 0)])
-    influence = directions @ in_parameters(problem, solution.theta, by_channel)
-    return _skewness(influence, problem.sample.count[:, None], (skewness / root)[:, None])
+    precision = np.sqrt(problem.sample.weight / dispersion[:, None])
+    by_channel = np.pad((deviation * precision)[..., None], [(0, 0), (0, 0), (problem.n_shapes, 0)])
+    influence = along @ (root @ in_parameters(problem, solution.theta, by_channel))
+    return _skewness(influence, problem.sample.count[:, None], (skewness / precision)[:, None])

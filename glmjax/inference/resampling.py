@@ -11,12 +11,19 @@ from ..engine import Solution
 from ..engine.records import take
 from ..engine.search.isolation import are_isolated, can_be_isolated, first_steps
 from ..problem.arrays import choose
+from ..problem.labels import read_groups
 from ..problem.problem import Problem
-from .arguments import read_count, read_labels
-from .covariance import Cluster
+from .arguments import read_count
+from .covariance import HAC, Cluster
 from .limits import within_bounds
 from .replicates import Job, expanded, pooled
-from .simulation import as_responses, draw_replicates, fitted_distribution, require_distribution
+from .simulation import (
+    as_responses,
+    draw_replicates,
+    fitted_distribution,
+    require_distribution,
+    single_draws,
+)
 
 if TYPE_CHECKING:
     from ..result import Fit
@@ -159,6 +166,16 @@ class Blocks(Reweighting):
         return _tally((starts + np.arange(self.length)).reshape(count, -1)[:, :n] % n, n)
 
 
+def default_kind(fit: "Fit", strata: Any, groups: Any, block_length: Any) -> str:
+    """The kind that assumes no more than the fit's covariance does."""
+    if groups is not None or block_length is not None:
+        return "block" if groups is None else "cluster"
+    if isinstance(fit.cov_kind, Cluster | HAC):
+        return "block" if isinstance(fit.cov_kind, HAC) else "cluster"
+    trusts_family = fit.problem.family.has_likelihood and fit.cov_kind != "sandwich"
+    return "parametric" if trusts_family and strata is None else "cases"
+
+
 def read_resampling(
     fit: "Fit", kind: str, seed: int, **keywords: Any
 ) -> tuple[Resampling, NDArray | None]:
@@ -168,10 +185,15 @@ def read_resampling(
         if value is not None and name not in allowed:
             kinds = " or ".join(repr(k) for k, names in _KEYWORDS.items() if name in names)
             raise ValueError(f"{name}: it belongs to kind={kinds}, not {kind!r}")
+    if isinstance(fit.cov_kind, Cluster | HAC) and kind not in ("block", "cluster"):
+        raise ValueError(
+            f"kind: {kind!r} takes the rows to be independent, but the fit's cov says that they "
+            "are not; leave kind out, or fit without that cov"
+        )
     estimate = (fit.solution, fit.dispersion.reshape(-1), seed)
     if kind == "parametric":
         require_distribution("kind", family)
-        table = problem if family.pools_rows else expanded(problem)[0]
+        table = problem if family.pools_rows else single_draws(problem)
         return Parametric(problem, table, *estimate, _isolated(table, *estimate[:2])), None
     table, rows = expanded(problem)
     common = (problem, table, *estimate)
@@ -182,9 +204,9 @@ def read_resampling(
     unit = np.where(used, np.cumsum(used) - 1, -1)
     if kind == "block":
         length, n = keywords["block_length"], int(used.sum())
-        length = (
-            max(round(n ** (1 / 3)), 1) if length is None else read_count("block_length", length)
-        )
+        if length is None:  # Bartlett's weights are those of blocks one longer than the last lag
+            length = max(round(n ** (1 / 3)), min(getattr(fit.cov_kind, "lags", 0) + 1, n // 2), 1)
+        length = read_count("block_length", length)
         if length > max(n // 2, 1):
             raise ValueError(f"block_length: {length} is more than half of the {n} rows in use")
         groups = np.zeros(problem.n_rows, int)
@@ -194,7 +216,7 @@ def read_resampling(
     unit = unit if clusters is None else clusters[rows]
     stratum = np.zeros(unit.max(initial=-1) + 1, int)
     if keywords["strata"] is not None:
-        labels = read_labels("strata", keywords["strata"], problem)[rows][used]
+        labels = read_groups("strata", keywords["strata"], problem.observations.used)[rows][used]
         stratum[unit[used]] = labels
         if (stratum[unit[used]] != labels).any():
             raise ValueError("strata: each of the groups must lie within one stratum")
@@ -208,7 +230,8 @@ def read_resampling(
 def _read_groups(fit: "Fit", groups: Any) -> NDArray:
     if groups is None and not isinstance(fit.cov_kind, Cluster):
         raise ValueError("groups: kind='cluster' needs a label for each row")
-    return read_labels("groups", fit.cov_kind.groups if groups is None else groups, fit.problem)
+    groups = fit.cov_kind.groups if groups is None else groups
+    return read_groups("groups", groups, fit.problem.observations.used)
 
 
 def _require_residuals(problem: Problem) -> None:

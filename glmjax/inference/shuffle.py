@@ -11,8 +11,10 @@ from ..engine import solve
 from ..problem.arrays import choose, either
 from ..problem.problem import Problem
 from .arguments import Scheduling, read_count, read_schedule, read_seed
+from .covariance import HAC, Cluster
 from .hypothesis import Test, counted_pvalue
 from .nesting import require_fit
+from .permutations import moved, permutations
 from .replicates import Job, expanded, pooled, run_replicates
 
 if TYPE_CHECKING:
@@ -28,17 +30,6 @@ class _Shuffle(NamedTuple):
     is_pooled: bool = False
 
 
-def _permutations(part: Problem, job: Job, seed: int) -> NDArray:
-    """(members or 1, replicates, rows): each member's rows in use, in one random order."""
-    rows, used = np.arange(part.n_rows), part.observations.used
-    order = job.draw(lambda rng, count: rng.permuted(np.tile(rows, (count, 1)), axis=1), seed)
-    if used.all():
-        return order[None]
-    sources = np.take_along_axis(order[None], np.argsort(~used[:, order], kind="stable"), 2)
-    places = np.argsort(np.argsort(~used, kind="stable"))
-    return np.where(used[:, None], np.take_along_axis(sources, places[:, None], 2), rows)
-
-
 def _shifts(part: Problem, job: Job, seed: int, least: int) -> NDArray:
     n = part.n_rows
     shifts = job.draw(lambda rng, count: rng.integers(least, n - least + 1, count), seed)
@@ -48,23 +39,16 @@ def _shifts(part: Problem, job: Job, seed: int, least: int) -> NDArray:
 def _refit(shuffle: _Shuffle, job: Job) -> tuple[NDArray]:
     part = shuffle.problem.take(job.members)
     if shuffle.min_shift is None:
-        sources = _permutations(part, job, shuffle.seed)
+        sources = permutations(part, job, shuffle.seed)
     else:
         sources = _shifts(part, job, shuffle.seed, shuffle.min_shift)
 
-    def moved(array: NDArray) -> NDArray:
-        if len(array) == 1 and array is not part.observations.y and (array == array[0, 0]).all():
-            return array
-        array = np.broadcast_to(array, (part.n_members, part.n_rows))
-        values = (
-            array[:, sources[0]]
-            if len(sources) == 1
-            else np.take_along_axis(array[:, None], sources, 2)
-        )
-        return values.reshape(-1, part.n_rows)
-
     arrays = {name: getattr(part.observations, name) for name in _TRAVELS}
-    batch = pooled(job.repeated(part, **{k: moved(v) for k, v in arrays.items() if v is not None}))
+    batch = pooled(
+        job.repeated(
+            part, **{k: moved(part, v, sources) for k, v in arrays.items() if v is not None}
+        )
+    )
     solution = solve(batch)
     null = measures.null_totals(batch, solution)
     return (null.deviance - measures.totals(batch, solution).deviance,)
@@ -119,6 +103,11 @@ def shuffle_test(
         problem = _ready_to_shift(problem)
     elif min_shift is not None:
         raise ValueError("min_shift: it belongs to kind='shift'")
+    elif isinstance(fit.cov_kind, Cluster | HAC):
+        raise ValueError(
+            "kind: 'permute' takes the rows to be independent, but the fit's cov says that they "
+            "are not; use 'shift' on a time series, or fit each group's total"
+        )
 
     null_deviance = fit.null_totals.deviance
     statistic = null_deviance - fit.totals.deviance

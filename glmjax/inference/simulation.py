@@ -1,5 +1,6 @@
 """New responses from fitted distributions."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from ..engine import Solution, Status
 from ..families import Distribution, Fitted
 from ..problem.problem import Problem
 from .arguments import read_seed
-from .replicates import Job, Stream, generator
+from .replicates import Job, Stream, expanded, generator
 
 if TYPE_CHECKING:
     from ..result import Fit
@@ -19,10 +20,29 @@ if TYPE_CHECKING:
 def require_distribution(argument: str, family: Distribution) -> None:
     if not family.has_likelihood:
         raise ValueError(
-            f"{argument}: {family.name} gives a variance but no distribution. The bootstrap kinds "
+            f"{argument}: {family.name} gives a variance but no distribution (a fit is quasi too "
+            "where y holds rates or proportions). The bootstrap kinds "
             "'cases', 'residual', 'block' and 'cluster' need none; or fit a family that has one, "
             "such as negative_binomial"
         )
+
+
+def single_draws(problem: Problem) -> Problem:
+    """With a row for each independent draw, in a family whose rows cannot be averaged.
+
+    A weight multiplies the log-likelihood there, so it stands for so many draws, as `freq` does.
+    """
+    observations = problem.observations
+    if observations.weights is not None and not problem.family.pools_rows:
+        freq = problem.sample.count * problem.sample.weight
+        if np.allclose(freq, freq.round(), rtol=1e-9):
+            observations = replace(observations, weights=None, freq=freq.round())
+        elif not problem.family.has_saturated_model:
+            raise ValueError(
+                f"weights: in the {problem.family.name} family they count draws, as freq does, so "
+                "simulating needs whole numbers; use cov='sandwich' and the 'cases' bootstrap"
+            )
+    return expanded(replace(problem, observations=observations))[0]
 
 
 def fitted_distribution(
@@ -80,7 +100,8 @@ def draw_replicates(
 def simulate(fit: "Fit", seed: Any = None) -> NDArray:
     """New responses from the fitted model, in the shape of `y`; NaN where a row is absent.
 
-    Binomial responses are counts out of `trials`.
+    Binomial responses are counts out of `trials`. Classes are their own values, but those that are
+    text are their places in `fit.classes`.
     """
     problem = fit.problem.take(slice(None))
     require_distribution("family", problem.family)
@@ -88,4 +109,7 @@ def simulate(fit: "Fit", seed: Any = None) -> NDArray:
     with np.errstate(all="ignore"):
         fitted, is_known = fitted_distribution(problem, fit.solution, fit.dispersion.reshape(-1))
         draws = problem.family.draw(rng, fitted, is_known.shape)
+        classes = fit.named_classes
+        if classes and not any(isinstance(c, str) for c in classes) and not (draws % 1).any():
+            draws = np.array(classes, float)[draws.astype(int)]
         return fit.by_row(as_responses(problem, draws, is_known))

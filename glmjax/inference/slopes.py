@@ -1,6 +1,5 @@
 """Derivatives row by row, in a row's channels (the shapes, then the predictors) or in theta."""
 
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import jax
@@ -10,7 +9,6 @@ import numpy as np
 from .. import measures
 from .._types import Array, NDArray
 from ..engine import Solution
-from ..engine.fields import as_quadratic
 from ..engine.terms import Noise
 from ..problem.problem import Problem, Rows
 
@@ -62,14 +60,3 @@ def in_parameters(problem: Problem, theta: NDArray, by_channel: NDArray) -> NDAr
 def row_scores(problem: Problem, solution: Solution) -> NDArray:
     """The slope of the log-likelihood in one occurrence of each row: (members, size, rows)."""
     return in_parameters(problem, solution.theta, row_terms(problem, solution).score)
-
-
-def as_fitted(problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
-    """A place field as the GLM that was fitted, whose coefficients stay finite where its own
-    parameters run away. Its covariance is marked as still to be worked out."""
-    if solution.working is None:
-        return problem, solution
-    unknown = np.ones_like(solution.undetermined)
-    return replace(as_quadratic(problem), search=None), solution._replace(
-        theta=solution.working, working=None, undetermined=unknown
-    )

@@ -1,7 +1,7 @@
 """Cross-validation."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
@@ -9,8 +9,10 @@ from .. import measures
 from .._types import NDArray
 from ..engine import solve
 from ..engine.solution import STATUS_NAMES
+from ..problem.folds import Folds, read_folds, train_and_test
 from ..problem.problem import Problem
-from .arguments import Scheduling, read_count, read_labels, read_schedule, read_seed
+from .arguments import Scheduling, read_schedule, read_seed
+from .estimable import undetermined_rows
 from .nesting import require_fit
 from .record import Record
 from .replicates import Stream, expanded, generator, members_per_job
@@ -24,7 +26,8 @@ class CrossValidation(Record):
     """Scores on rows that each refit did not see, `(*batch,)` and summed over the folds.
 
     Attributes:
-        deviance: Infinite where a refit rules out a response; NaN where one failed.
+        deviance: Infinite where a refit rules out a response; NaN where one failed, or saw
+            nothing of a level that it had to predict.
         null_deviance: That of the null model, refitted likewise.
         r2: One less their ratio.
         loglik: The one to compare families by. NaN where the dispersion is estimated.
@@ -40,28 +43,35 @@ class CrossValidation(Record):
     status: NDArray
 
 
-class _Folds(NamedTuple):
-    problem: Problem
-    fold: NDArray  # of each row
+def _score(shared: tuple[Problem, Folds], members: slice) -> tuple[NDArray, NDArray]:
+    """(members, folds, 3) scores, and the statuses."""
+    part = shared[0].take(members)
+    folds = [_score_fold(*train_and_test(part, k)) for k in shared[1].held_out(part).swapaxes(0, 1)]
+    scores, status = (np.stack(arrays, axis=1) for arrays in zip(*folds, strict=True))
+    return scores, status
 
 
-def _only(problem: Problem, rows: NDArray) -> Problem:
-    where = problem.observations.where
-    where = rows[None] if where is None else rows & where
-    return replace(problem, observations=replace(problem.observations, where=where))
-
-
-def _score(folds: _Folds, job: tuple[slice, int]) -> tuple[NDArray, NDArray]:
-    part, is_held_out = folds.problem.take(job[0]), folds.fold == job[1]
-    train, test = _only(part, ~is_held_out), _only(part, is_held_out)
+def _score_fold(train: Problem, test: Problem) -> tuple[NDArray, NDArray]:
     solution = solve(train)
     totals = measures.totals(test, solution)
     null = measures.null_totals(train, solution, test.observations)
-    loglik = np.nan if part.family.estimates_dispersion else measures.loglik(test, totals)
+    loglik = np.nan if test.family.estimates_dispersion else measures.loglik(test, totals)
     scores = np.column_stack(np.broadcast_arrays(totals.deviance, null.deviance, loglik))
     is_ruled_out = np.isnan(totals.deviance) & np.isfinite(solution.theta).all(1)
     scores[is_ruled_out, ::2] = [np.inf, -np.inf]
+    if (is_open := undetermined_rows(train, solution, test.predictor)) is not None:
+        scores[(is_open & test.observations.used).any(1), ::2] = np.nan
     return np.where(totals.nobs[:, None] > 0, scores, 0.0), solution.status
+
+
+def _shuffled(problem: Problem, folds: Folds, rng: np.random.Generator) -> tuple[Problem, Folds]:
+    table, rows = expanded(problem)
+    if folds.labels is None:
+        clusters = None if folds.clusters is None else folds.clusters[rows]
+        return table, replace(folds, clusters=clusters, order=rng.permutation(len(rows)))
+    labels = folds.labels[rows]
+    labels[labels >= 0] = rng.permutation(labels[labels >= 0])
+    return table, replace(folds, labels=labels)
 
 
 def cross_validate(
@@ -76,34 +86,20 @@ def cross_validate(
 
     Args:
         fit: The model and its data.
-        folds: A number of contiguous folds, which suit a time series, or a label for each row.
-        shuffle: Deal the rows to the folds at random, as trials sorted by condition need.
+        folds: A label for each row, or a number of folds. Those are contiguous, within each
+            condition where `x` takes few values, and keep the groups of a `Cluster` whole.
+        shuffle: Deal the rows to the folds at random.
         seed: For `shuffle`.
         **scheduling: `progress`, `devices`, `executor` or `checkpoint`.
     """
     require_fit("fit", fit)
-    schedule, (problem, rows) = read_schedule(fit.schedule, scheduling, seed), expanded(fit.problem)
-    used = np.any(problem.observations.used, axis=0)
-    if np.ndim(folds):
-        fold = read_labels("folds", folds, fit.problem)[rows]
-        if fold.max() < 1:
-            raise ValueError("folds: expected at least two different labels")
-    else:
-        count, n = read_count("folds", folds, 2), int(used.sum())
-        if count > n:
-            raise ValueError(f"folds: {count} is more than the {n} rows in use")
-        fold = np.full(len(used), -1)
-        fold[used] = np.repeat(np.arange(count), n // count + (np.arange(count) < n % count))
+    schedule, problem = read_schedule(fit.schedule, scheduling, seed), fit.problem
+    plan = read_folds("folds", fit.axes.kept().by_row("folds", folds), problem, fit.cov_kind)
     if shuffle:
-        fold[used] = generator(read_seed(seed), Stream.ROWS).permutation(fold[used])
-
-    shape = (problem.n_members, fold.max() + 1)
-    scores, status = np.empty((*shape, 3)), np.empty(shape, int)
-    parts = schedule.split(shape[0], members_per_job(problem, problem.n_rows), 16)
-    jobs = [(members, k) for members in parts for k in range(shape[1])]
-    results = schedule.map(_score, _Folds(problem, fold), jobs, "cross_validate")
-    for job, result in zip(jobs, results, strict=True):
-        scores[job], status[job] = result
+        problem, plan = _shuffled(problem, plan, generator(read_seed(seed), Stream.ROWS))
+    jobs = schedule.split(problem.n_members, members_per_job(problem, problem.n_rows), 4)
+    parts = schedule.map(_score, (problem, plan), jobs, "cross_validate")
+    scores, status = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     scores[fit.totals.nobs == 0] = np.nan
     with np.errstate(all="ignore"):
         deviance, null, loglik = scores.sum(1).T

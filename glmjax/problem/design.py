@@ -40,7 +40,6 @@ class Design:
     blank: NDArray | None = None  # (members or 1, rows) where the user's input held NaN
     terms: Mapping[str, NDArray] | None = None  # a formula's columns by term
     encode: Callable[[Any], Any] | None = None  # turns a new frame into a formula's columns
-    headings: Mapping[str, list[Any]] = field(default_factory=dict)  # of blocks that were frames
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
     @classmethod
@@ -100,7 +99,7 @@ class Design:
         if (columns := columns_of(_each_entry(X))) is not None:
             columns = {str(key): column for key, column in columns.items()}
             if set(names) <= set(columns):
-                X = {name: self._in_order(name, columns[name]) for name in names} if names else X
+                X = {name: columns[name] for name in names} if names else X
             elif names != [f"x{j}" for j in range(len(names))]:
                 raise ValueError(f"x: it lacks the columns {sorted(set(names) - set(columns))}")
         elif np.isscalar(X) or (np.shape(X) == (self.width - self.has_intercept,) and len(X) > 1):
@@ -113,15 +112,6 @@ class Design:
             given, wanted = (design.width - self.has_intercept for design in (new, self))
             raise ValueError(f"x: expected {wanted} columns, as in the fit, got {given}")
         return replace(new, columns=self.columns, n_predictors=self.n_predictors)
-
-    def _in_order(self, name: str, block: Any) -> Any:
-        """A new block with its columns as they were in the fit, where both name them."""
-        wanted, given = self.headings.get(name), column_names(block)
-        if wanted is None or given is None or given == wanted:
-            return block
-        if missing := [heading for heading in wanted if heading not in given]:
-            raise ValueError(f"x[{name!r}]: it lacks the columns {missing}")
-        return numeric(block, f"x[{name!r}]")[:, [given.index(heading) for heading in wanted]]
 
     def matrices(self) -> NDArray:
         """Every column in the user's order: (members or 1, width, rows)."""
@@ -158,7 +148,7 @@ def read_design(
     X = _each_entry(X)
     n_rows = None if used is None else used.shape[1]
     shapes: dict[str, tuple[int, ...]] = {"intercept": ()} if intercept else {}
-    blocks, blank, headings = [], None, {}
+    blocks, blank = [], None
     for name, block in X.items() if isinstance(X, Mapping) else [(None, X)]:
         label = argument if name is None else f"{argument}[{name!r}]"
         values = _read_block(label, block, batch, n_rows)
@@ -174,13 +164,10 @@ def read_design(
         values = values.reshape(len(values), n_rows, width)
         if (missing := blank_rows(label, values, used, names)) is not None:
             values, blank = np.where(missing[:, :, None], 0, values), either(blank, missing)
-        if name is not None and (heading := column_names(block)) is not None:
-            headings[str(name)] = heading
         blocks.append((isinstance(block, Each), values))
     if n_rows is None:
         raise ValueError(f"{argument}: it has no columns")
-    design = _assemble(Layout.of(shapes), blocks, intercept, n_rows, blank)
-    return replace(design, headings=headings) if headings else design
+    return _assemble(Layout.of(shapes), blocks, intercept, n_rows, blank)
 
 
 def _each_entry(X: Any) -> Any:

@@ -66,11 +66,8 @@ class Observations:
         )
 
 
-def read_observations(
-    y: Any, family: Distribution, **per_row: Any
-) -> tuple[Observations, tuple[int, ...]]:
-    """Checked copies of the user's arrays, and the shape of the batch."""
-    y = numeric(y.value if isinstance(y, Each) else y, "y")
+def read_observations(y: NDArray, family: Distribution, **per_row: Any) -> Observations:
+    """Copies of the user's arrays, with the members first."""
     if y.ndim == 0 or y.size == 0:
         raise ValueError(f"y: expected observations along the first axis, got shape {y.shape}")
     if per_row.get("trials") is not None and not family.takes_trials:
@@ -80,17 +77,18 @@ def read_observations(
     arrays = {name: read_per_row(name, value, y.shape) for name, value in per_row.items()}
     if arrays.get("where") is not None:
         arrays["where"] = _as_mask(arrays["where"])
-    observations = Observations(copy_rows_last(members_first(y, y.shape[1:], "y")), **arrays)
-    _check(observations, family)
-    return observations, y.shape[1:]
+    return Observations(copy_rows_last(members_first(y, y.shape[1:], "y")), **arrays)
 
 
 def read_per_row(name: str, value: Any, shape: tuple[int, ...]) -> Any:
     """A scalar, (n,) or `shape` argument as (1 or members, n)."""
     if value is None:
         return None
-    array = numeric(value.value if isinstance(value, Each) else value, name)
-    if isinstance(value, Each) and array.shape == shape[1:]:
+    is_own = isinstance(value, Each)
+    while isinstance(value, Each):
+        value = value.value
+    array = numeric(value, name)
+    if is_own and array.shape == shape[1:]:
         array = np.broadcast_to(array, shape)
     if array.shape == shape:
         return copy_rows_last(members_first(array, shape[1:], name), keeps_floats=True)
@@ -116,7 +114,7 @@ def _refuse(name: str, values: NDArray, wrong: NDArray, rule: str) -> None:
         raise ValueError(f"{name}: values must be {rule}, but {place} is {value}")
 
 
-def _check(observations: Observations, family: Distribution) -> None:
+def check_observations(observations: Observations, family: Distribution) -> None:
     def present(wrong: NDArray) -> NDArray:
         if not wrong.any():
             return wrong

@@ -9,6 +9,8 @@ import numpy as np
 from .._types import NDArray
 from ..penalties import ElasticNet, Quadratic
 from .arrays import Each, Members, members_first, numeric, pick
+from .labels import Axis, arranged
+from .memory import require_memory
 from .parameters import Layout, assign
 
 _MOST_DENSE = 300  # parameters; a larger identity matrix is a view of one row
@@ -46,6 +48,9 @@ class Penalty:
     matrix: NDArray  # (size, size); the identity, but for the blocks of a `Quadratic`
     has_matrix: bool = True  # False where it is known to be the identity
     paths: Mapping[Any, Path] = field(default_factory=dict)  # by name, or None for the whole
+    # (columns,) of a multinomial design: where the penalty is on every class's own coefficient,
+    # and not on the log odds against class 0. `matrix` allows for that, and `symmetric.py` a lasso.
+    is_symmetric: NDArray | None = None
 
     def take(self, members: Members) -> "Penalty":
         paths = {key: Path(*[a[members] for a in path]) for key, path in self.paths.items()}
@@ -71,15 +76,21 @@ def identity(size: int) -> NDArray:
 
 
 def read_penalty(
-    penalty: Any, layout: Layout, default: NDArray, batch: tuple[int, ...]
+    penalty: Any,
+    layout: Layout,
+    default: NDArray,
+    batch: tuple[int, ...],
+    headings: NDArray,
+    n_contrasts: int = 0,
 ) -> tuple[Penalty, dict[Any, Tuned]]:
     """The penalty, and its parts that cross-validation has yet to give a strength.
 
-    `default` holds the positions that a penalty without names applies to.
+    `default` holds the positions that a penalty without names applies to, and `headings` the
+    label of each position. A multinomial design has `n_contrasts` coefficients for each column.
     """
     size, tuned = len(layout.names), {}
     whole = Penalty(np.zeros((1, size)), np.zeros((1, size)), identity(size), False)
-    is_taken = np.zeros(size, bool)
+    is_taken, is_symmetric = np.zeros(size, bool), np.zeros(size // max(n_contrasts, 1), bool)
     for name, part in penalty.items() if isinstance(penalty, Mapping) else [(None, penalty)]:
         if not isinstance(part, ElasticNet | Quadratic):
             raise ValueError(
@@ -93,9 +104,23 @@ def read_penalty(
         if not len(index):
             continue
         ratio = part.l1_ratio if isinstance(part, ElasticNet) else 0.0
+        columns = np.unique(index % len(is_symmetric))
+        has_all_classes = len(index) == n_contrasts * len(columns)
+        block = None
         if isinstance(part, Quadratic):
+            has_all_classes &= n_contrasts == 1 or np.shape(part.matrix) != (len(index),) * 2
+            own = index[: len(columns)] if has_all_classes else index
+            block = _matrix(part.matrix, list(headings[own]))
+        if (
+            has_all_classes
+        ):  # at the best shift, a column's coefficients sum to zero over the classes
+            require_memory(16 * size**2, "penalty", "use fewer columns or classes")
+            centring = np.eye(n_contrasts) - 1 / (n_contrasts + 1)
+            block = np.kron(centring, np.eye(len(columns)) if block is None else block)
+            is_symmetric[columns] = True
+        if block is not None:
             matrix = whole.matrix.copy()
-            matrix[np.ix_(index, index)] = _matrix(part.matrix, len(index))
+            matrix[np.ix_(index, index)] = block
             whole = replace(whole, matrix=matrix, has_matrix=True)
         if isinstance(part.strength, str) and part.strength == "cv":
             tuned[name] = Tuned(index, ratio, None, part.folds)
@@ -103,7 +128,7 @@ def read_penalty(
             tuned[name] = Tuned(index, ratio, np.unique(strength)[::-1], part.folds)
         else:
             whole = whole.with_strength(index, ratio, strength)
-    return whole, tuned
+    return replace(whole, is_symmetric=is_symmetric if is_symmetric.any() else None), tuned
 
 
 def _strength(strength: Any, batch: tuple[int, ...]) -> NDArray:
@@ -125,7 +150,9 @@ def _strength(strength: Any, batch: tuple[int, ...]) -> NDArray:
     return values.astype(float)
 
 
-def _matrix(matrix: Any, size: int) -> NDArray:
+def _matrix(matrix: Any, headings: list[Any]) -> NDArray:
+    size = len(headings)
+    matrix = arranged("penalty", matrix, [Axis(size, headings)] * 2, "the penalised columns")
     values = numeric(matrix, "penalty").astype(float)
     if values.shape != (size, size):
         raise ValueError(

@@ -9,6 +9,8 @@ import numpy as np
 
 from .._types import NDArray
 
+TABLES = ("pandas", "polars", "pynapple", "xarray")
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -22,7 +24,9 @@ class Table:
 
 
 def library(value: Any) -> str:
-    return type(value).__module__.partition(".")[0]
+    """The package that its class comes from; for a subclass of a table, that of the table."""
+    packages = [kind.__module__.partition(".")[0] for kind in type(value).__mro__]
+    return next((package for package in packages if package in TABLES), packages[0])
 
 
 def column_names(value: Any) -> list[Any] | None:

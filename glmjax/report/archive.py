@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-FORMAT = 1
+FORMAT = 2
 _INDEX = "fit.json"
 _SIGNATURE = "glmjax fit"
 
@@ -24,7 +24,7 @@ def write(path: Any, tree: dict[str, Any]) -> None:
     try:
         with open(draft, "xb") as file:
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                index = {"signature": _SIGNATURE, "format": FORMAT, **_packed(archive, tree, "")}
+                index = {"signature": _SIGNATURE, **_packed(archive, tree, "")}
                 archive.writestr(_INDEX, json.dumps(index, indent=1))
             file.flush()
             os.fsync(file.fileno())

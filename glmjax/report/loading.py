@@ -9,19 +9,24 @@ import jax
 import numpy as np
 
 from .. import models
-from ..engine import STATUS_NAMES, Solution
+from ..engine import STATUS_NAMES, Solution, Status
+from ..engine.information import ILL_CONDITIONED, scaled_eigen
+from ..engine.records import take
+from ..engine.schedule import run_here
 from ..families import FAMILIES, Distribution, Family
 from ..families.base import Shape
 from ..families.custom import Custom
-from ..inference.covariance import HAC, Cluster, read_cov
+from ..inference.covariance import HAC, Cluster, information_root, read_cov
 from ..inference.record import read_only
 from ..links import LINKS, Link
 from ..measures import Totals
 from ..models.model import Model, as_model
+from ..problem.alignment import Axes
 from ..problem.arrays import Each, choose
 from ..problem.curve import Curve, Reading, read_curve
 from ..problem.design import Design
 from ..problem.encoding import Encoding
+from ..problem.labels import Axis
 from ..problem.observations import Observations
 from ..problem.parameters import Layout, read_parameters
 from ..problem.penalty import Path, Penalty, identity
@@ -29,9 +34,10 @@ from ..problem.problem import Problem
 from ..result import Fit
 from . import archive
 from .absent import Absent
+from .migration import migrated
 from .saving import RESULTS, probe
 
-_CARRIED = ("totals", "null_totals", "full_cov", "parameter_costs")
+_CARRIED = ("totals", "null_totals", "cov_root", "parameter_costs")
 
 
 class SavedNumbers(Fit):
@@ -39,9 +45,7 @@ class SavedNumbers(Fit):
 
     def __getitem__(self, index: Any) -> Fit:
         part = super().__getitem__(index)
-        if isinstance(index, str):
-            index = {str(name): i for i, name in enumerate(self.labels or ())}[index]
-        members = np.ravel(np.arange(self.problem.n_members).reshape(self.batch)[index])
+        members = np.ravel(self.positions(index))
         known = {name: vars(self)[name] for name in _CARRIED if name in vars(self)}
         vars(part).update(jax.tree.map(lambda values: values[members], known))
         return part
@@ -78,6 +82,7 @@ def restored(tree: Any, model: Any, family: Any, link: Any) -> Fit:
 
 
 def _restored(tree: Any, model: Model | None, family: Any, link: Any) -> Fit:
+    has_roots, tree = tree.get("format", 1) > 1, migrated(tree)
     batch = tuple(tree["batch"])
     distribution = _family(tree["family"], family)
     observations = Observations(**tree["observations"])
@@ -107,15 +112,46 @@ def _restored(tree: Any, model: Model | None, family: Any, link: Any) -> Fit:
     solution = Solution(status, **{field: results[name] for name, field in RESULTS.items()})
     parts = (getattr(predictor, "function", None), getattr(distribution, "density", None))
     is_whole = not any(isinstance(part, Absent) for part in (*parts, problem.link.inverse))
+    if is_whole and not has_roots:
+        _renew_roots(problem, solution)
     fit = (Fit if is_whole else SavedNumbers)(
-        problem, solution, batch, _tuples(tree["labels"]), _cov_kind(tree["cov"], problem)
+        problem,
+        solution,
+        batch,
+        _tuples(tree["labels"]),
+        _cov_kind(tree["cov"], problem),
+        named_classes=_tuples(tree["classes"]),
+        axes=_axes(tree["axes"]),
     )
     saved = tree["statistics"]
     vars(fit).update(totals=Totals(**saved["fitted"]), null_totals=Totals(**saved["null"]))
-    if saved["cov"] is not None:
-        vars(fit)["full_cov"] = read_only(saved["cov"])
+    if saved["cov_root"] is not None:
+        vars(fit)["cov_root"] = read_only(saved["cov_root"])
         vars(fit)["parameter_costs"] = read_only(saved["degrees_of_freedom"])
     return fit
+
+
+def _renew_roots(problem: Problem, solution: Solution) -> None:
+    """The inverse of a nearly singular matrix has lost the digits of what is well known."""
+    if solution.root is None or solution.working is not None:
+        return
+    with np.errstate(all="ignore"):
+        cov = solution.cov
+        values = scaled_eigen(cov + (cov == 0) * np.eye(problem.parameters.size))[1]
+    is_ill = (values[:, 0] < 1 / ILL_CONDITIONED) | solution.undetermined.any(1)
+    if len(ill := np.flatnonzero(is_ill & (solution.status < Status.FAILED))):
+        renewed = run_here(
+            lambda *given: information_root(*given), problem.take(ill), take(solution, ill)
+        )
+        solution.root[ill] = np.where(np.isnan(renewed), solution.root[ill], renewed)
+
+
+def _axes(saved: Any) -> Axes:
+    def listed(some: Any) -> tuple[Axis, ...]:
+        return tuple(Axis(a["size"], _tuples(a["labels"]), _tuples(a["name"])) for a in some)
+
+    rows = {kind: (whose, labels) for kind, whose, labels in saved["rows"]}
+    return Axes(listed(saved["members"]), rows, {k: listed(some) for k, some in saved["columns"]})
 
 
 def _tuples(value: Any) -> Any:
@@ -217,7 +253,7 @@ def _penalty(saved: Any, size: int) -> Penalty | None:
     paths = {path.pop("name"): Path(**path) for path in saved["paths"]}
     has_matrix = saved["matrix"] is not None
     matrix = saved["matrix"] if has_matrix else identity(size)
-    return Penalty(saved["l1"], saved["l2"], matrix, has_matrix, paths)
+    return Penalty(saved["l1"], saved["l2"], matrix, has_matrix, paths, saved["is_symmetric"])
 
 
 def _cov_kind(saved: Any, problem: Problem) -> Any:

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from .. import models
+from .. import measures, models
 from .._types import NDArray
 from ..engine import STATUS_NAMES, Status
 from ..engine.schedule import split
-from ..families.exponential import special
+from ..inference.covariance import HAC, Cluster
+from ..inference.dispersion import can_be_overdispersed, exceeds_family
+from ..inference.misfit import Misfit, misfit
 from ..problem.curve import Curve
 from .absent import MissingFunction
 from .document import label, number
@@ -29,6 +31,8 @@ MEANINGS = {
     Status.NO_DATA: "no usable observation",
 }
 OVERDISPERSED = 1.5  # from here, standard errors are a fifth or more too small
+OVERDISPERSION, DEPENDENCE = "overdispersed", "dependent rows"
+_LACK_OF_FIT = 1e-3  # a level that leaves one false alarm in a recording of a thousand
 _LOCATIONS = {
     "gaussian_bump": ["center"],
     "hill": ["ic50"],
@@ -42,6 +46,7 @@ class Concern(NamedTuple):
     title: str
     members: NDArray  # the worst first
     detail: Callable[[int], str]  # about one of them
+    size: NDArray | None = None  # for every member
 
 
 def concerns(fit: "Fit") -> list[Concern]:
@@ -52,7 +57,8 @@ def concerns(fit: "Fit") -> list[Concern]:
         inputs = read_inputs(fit) if isinstance(fit.problem.predictor, Curve) else None
         if inputs is not None and not fit.problem.family.is_categorical:
             found += [*_hidden_peaks(inputs), *_outlying_locations(inputs)]
-    return [concern for concern in [*found, overdispersed(fit)] if len(concern.members)]
+    found += [dependent(fit), *_wrong_means(fit), overdispersed(fit)]
+    return [concern for concern in found if len(concern.members)]
 
 
 def names_where(fit: "Fit", mask: NDArray, most: int = 4) -> str:
@@ -82,25 +88,73 @@ def _worst_first(is_flagged: NDArray, size: NDArray) -> NDArray:
     return members[np.argsort(-size[members], kind="stable")]
 
 
-def can_be_overdispersed(fit: "Fit") -> bool:
-    """Whether the family fixes a variance that the data could exceed: a 0 or 1 cannot."""
-    family, observations = fit.problem.family, fit.problem.observations
-    if family.takes_trials and observations.trials is None and observations.weights is None:
-        return False
-    return family.pools_rows and not family.estimates_dispersion
+def _misfit(fit: "Fit") -> Misfit | None:
+    """Kept with the fit, since it takes a pass over the rows. None without the fit's function."""
+    if "_misfit" not in vars(fit):
+        try:
+            n_params = fit.totals.nobs - fit.df_resid.reshape(-1)
+            vars(fit)["_misfit"] = measures.over_members(
+                misfit, fit.problem, fit.solution, n_params
+            )
+        except MissingFunction:
+            return None
+    return vars(fit)["_misfit"]  # type: ignore[no-any-return]
 
 
 def overdispersed(fit: "Fit") -> Concern:
-    """Members whose Pearson statistic is both much and significantly above its expectation."""
-    ratio, df = np.ravel(fit.overdispersion), np.ravel(fit.df_resid)
-    is_high = (ratio > OVERDISPERSED) & can_be_overdispersed(fit)
-    if is_high.any():
-        is_high[is_high] = special().chdtrc(df[is_high], (ratio * df)[is_high]) < 0.01
+    """Members whose Pearson statistic, less any wild rows, is much and significantly too high."""
+    found = _misfit(fit)
+    pearson = fit.totals.pearson if found is None else found.tame
+    with np.errstate(all="ignore"):
+        ratio = pearson / np.ravel(fit.df_resid)
     return Concern(
-        "overdispersed",
-        _worst_first(is_high, ratio),
+        OVERDISPERSION,
+        _worst_first(exceeds_family(fit, pearson, 0.01, OVERDISPERSED), ratio),
         lambda member: f"the variance is {number(ratio[member], 3)} times the family's",
+        ratio,
     )
+
+
+def dependent(fit: "Fit") -> Concern:
+    """Members whose errors are too small because neighbouring rows are alike."""
+    found = None if isinstance(fit.cov_kind, Cluster | HAC) else _misfit(fit)
+    ratio = np.ones(fit.problem.n_members) if found is None else np.sqrt(found.dependence)
+    return Concern(
+        DEPENDENCE,
+        _worst_first(ratio > 1, ratio),
+        lambda member: f"standard errors may be {number(ratio[member], 2)} times too small",
+        ratio,
+    )
+
+
+def _wrong_means(fit: "Fit") -> list[Concern]:
+    if (found := _misfit(fit)) is None:
+        return []
+    family, pearson, df = fit.problem.family, fit.totals.pearson, np.ravel(fit.df_resid)
+    is_wild = (found.n_wild > 0) & (pearson > OVERDISPERSED * df) & family.has_saturated_model
+    is_wild &= family.is_discrete or can_be_overdispersed(fit)  # elsewhere they have no scale
+    is_wild &= (found.tame < OVERDISPERSED * df) | (found.tame < pearson / 2)
+    # The test takes the rows to be independent.
+    is_rejected = (found.pvalue < _LACK_OF_FIT) & (not isinstance(fit.cov_kind, Cluster | HAC))
+    return [
+        Concern(
+            "the mean misses a few rows",
+            _worst_first(is_wild, pearson - found.tame),
+            lambda m: (
+                f"{found.n_wild[m]} of them raise the dispersion from "
+                f"{number(found.tame[m] / df[m], 3)} to {number(pearson[m] / df[m], 3)}; the mean "
+                "may need a baseline or another shape"
+            ),
+        ),
+        Concern(
+            "lack of fit",
+            _worst_first(is_rejected, found.lack_of_fit),
+            lambda m: (
+                f"the means of repeated x reject the curve (F = {number(found.lack_of_fit[m], 3)}, "
+                f"p = {number(found.pvalue[m], 2)})"
+            ),
+        ),
+    ]
 
 
 def _observed_range(fit: "Fit", group: NDArray) -> NDArray:

@@ -1,7 +1,7 @@
 """A fit as the tree that is saved. docs/output.md describes it.
 
-Files must open for ever, so the names and meanings here are the format's own: when the classes
-change, adapt this module and `loading`, and leave the tree as it is.
+Files must open for ever, so the names and meanings here are the format's own. A change to the tree
+needs a new format, and a step in `migration`.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -12,8 +12,10 @@ from .. import measures, models
 from ..engine import STATUS_NAMES
 from ..engine.records import take
 from ..families.custom import Custom
+from ..problem.alignment import Axes
 from ..problem.curve import Curve
 from ..problem.design import Design
+from ..problem.labels import Axis, as_array, plain
 from ..problem.parameters import Layout
 from . import archive
 
@@ -27,7 +29,7 @@ RESULTS = {  # the file's name for each field of the solution
     "steps": "steps",
     "objective": "loss",
     "estimates": "theta",
-    "inverse_information": "cov",
+    "inverse_information_root": "root",
     "at_bound": "at_bound",
     "runaway": "runaway",
     "undetermined": "undetermined",
@@ -44,8 +46,11 @@ def save(fit: "Fit", path: Any) -> None:
 def described(fit: "Fit") -> dict[str, Any]:
     problem, solution, predictor = fit.problem, fit.solution, fit.problem.predictor
     return {
+        "format": archive.FORMAT,
         "batch": fit.batch,
-        "labels": _plain(fit.labels),
+        "labels": plain(fit.labels),
+        "classes": plain(fit.named_classes),
+        "axes": _axes(fit.axes),
         "family": {
             "name": problem.family.name,
             "is_builtin": not isinstance(problem.family, Custom),
@@ -71,13 +76,19 @@ def _named(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: getattr(source, name) for name in names}
 
 
-def _plain(value: Any) -> Any:
-    """Labels and levels: tuples, numbers and text as they are, and anything else as its text."""
-    if isinstance(value, tuple):
-        return [_plain(item) for item in value]
-    if isinstance(value, np.number | np.bool_):
-        value = value.item()
-    return value if value is None or isinstance(value, int | float) else str(value)
+def _axes(axes: Axes) -> dict[str, Any]:
+    def listed(some: tuple[Axis, ...]) -> list[dict[str, Any]]:
+        labels = [None if axis.labels is None else plain(tuple(axis.labels)) for axis in some]
+        return [
+            {"size": axis.size, "labels": own, "name": plain(axis.name)}
+            for axis, own in zip(some, labels, strict=True)
+        ]
+
+    return {
+        "members": listed(axes.members),
+        "rows": [[kind, whose, as_array(labels)] for kind, (whose, labels) in axes.rows.items()],
+        "columns": [[key, listed(some)] for key, some in axes.columns.items()],
+    }
 
 
 def _layout(layout: Layout) -> dict[str, Any]:
@@ -110,11 +121,11 @@ def _curve(curve: Curve) -> dict[str, Any]:
         "ready_made": ready_made[0] if ready_made else None,
         "positive": list(model.positive),
         "exchangeable": [list(group) for group in model.exchangeable],
-        "by": _plain(model.by),
+        "by": plain(model.by),
         "varying": list(model.varying),
-        "levels": _plain(reading.levels),
+        "levels": plain(reading.levels),
         "parameters": _layout(curve.layout),
-        "keys": _plain(reading.keys),
+        "keys": plain(reading.keys),
         "inputs": curve.inputs,
         "blank": curve.blank,
     }
@@ -128,7 +139,7 @@ def _penalty(penalty: Any) -> dict[str, Any] | None:
         for name, path in penalty.paths.items()
     ]
     matrix = penalty.matrix if penalty.has_matrix else None
-    return {"l1": penalty.l1, "l2": penalty.l2, "matrix": matrix, "paths": paths}
+    return _named(penalty, ("l1", "l2", "is_symmetric")) | {"matrix": matrix, "paths": paths}
 
 
 def _cov_kind(kind: Any) -> dict[str, Any]:
@@ -141,11 +152,11 @@ def _cov_kind(kind: Any) -> dict[str, Any]:
 
 def _statistics(fit: "Fit") -> dict[str, Any]:
     """What could not be worked out again without the user's functions."""
-    is_small = fit.solution.cov is not None  # a large model's covariance is made on demand
+    is_small = fit.solution.root is not None  # a large model's covariance is made on demand
     return {
         "fitted": _named(fit.totals, TOTALS),
         "null": _named(fit.null_totals, TOTALS),
-        "cov": fit.full_cov if is_small else None,
+        "cov_root": fit.cov_root if is_small else None,
         "degrees_of_freedom": fit.parameter_costs if is_small else None,
     }
 

@@ -6,14 +6,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..engine import STATUS_NAMES, Status
+from ..inference.dispersion import can_be_overdispersed
 from ..problem.design import Design
+from ..problem.responses import are_rates, has_fractions
 from .document import Note, Summary, Table, count, label, number, p_value, stars
 from .members import QUANTILES, circular_mean, member_name, spread
 from .review import (
+    DEPENDENCE,
     MEANINGS,
     OVERDISPERSED,
-    can_be_overdispersed,
+    OVERDISPERSION,
+    Concern,
     concerns,
+    dependent,
     names_where,
     overdispersed,
 )
@@ -34,7 +39,9 @@ _REMEDIES = {
 
 
 def summarise(fit: "Fit") -> Summary:
-    return Summary.of([Note(_heading(fit)), *(_batch(fit) if fit.batch else _single(fit))])
+    warnings = [*_dependence_warning(fit), *_overdispersion_warning(fit)]
+    body = _batch(fit) if fit.batch else _single(fit)
+    return Summary.of([Note("\n".join([_heading(fit), *_response(fit)])), *warnings, *body])
 
 
 def one_line(fit: "Fit") -> str:
@@ -93,11 +100,47 @@ def _left_out(fit: "Fit") -> Blocks:
         yield Note(f"{rest:,} more parameters are in to_frame().")
 
 
-def _overdispersion_warning(fit: "Fit") -> Blocks:
-    if not len(members := overdispersed(fit).members):
+def _response(fit: "Fit") -> Iterator[str]:
+    """How `y` was read, where the family's name does not say."""
+    family, observations = fit.problem.family, fit.problem.observations
+    names = [label(name) for name in fit.classes or ()]
+    if names and family.takes_trials:
+        yield f"Modelling the chance of {names[1]}, against {names[0]}"
+    elif names:
+        listed = [f"{k} = {name}" for k, name in enumerate(names)]
+        is_ordinal = family.name == "ordinal"
+        meaning = "alpha j is for class j or above" if is_ordinal else "[j] is class j against 0"
+        yield f"Classes: {', '.join(listed)} ({meaning})"
+    elif family.name == "quasipoisson" and are_rates(observations).any():
+        yield "y holds rates, not counts, so the dispersion is estimated"
+    elif family.name == "quasibinomial" and observations.trials is None:
+        if observations.weights is None and has_fractions(observations).any():
+            yield "y holds proportions of unknown trials, so the dispersion is estimated"
+
+
+def _extent(fit: "Fit", concern: Concern) -> tuple[float, str]:
+    """Its median size, and how many members it affects."""
+    assert concern.size is not None
+    share = f" in {len(concern.members):,} of {fit.problem.n_members:,} fits" if fit.batch else ""
+    return float(np.median(concern.size[concern.members])), share
+
+
+def _dependence_warning(fit: "Fit") -> Blocks:
+    if not len((concern := dependent(fit)).members):
         return
-    ratio = np.median(np.ravel(fit.overdispersion)[members])
-    share = f" in {len(members):,} of {fit.problem.n_members:,} fits" if fit.batch else ""
+    ratio, share = _extent(fit, concern)
+    yield Note(
+        f"DEPENDENT ROWS{share}: neighbouring residuals are alike, so standard errors may be "
+        f"{ratio:.1f} times too small{' (median)' * bool(fit.batch)}, and p-values far too small. "
+        "Model the drift or history, or use cov=gj.HAC(lags) or gj.Cluster(groups).",
+        is_warning=True,
+    )
+
+
+def _overdispersion_warning(fit: "Fit") -> Blocks:
+    if not len((concern := overdispersed(fit)).members):
+        return
+    ratio, share = _extent(fit, concern)
     size = f"over {OVERDISPERSED} times (median {ratio:.1f})" if fit.batch else f"{ratio:.1f} times"
     name = fit.problem.family.name
     text = f"OVERDISPERSION{share}: the variance is {size} what the {name} family allows. "
@@ -107,14 +150,13 @@ def _overdispersion_warning(fit: "Fit") -> Blocks:
             f'Use {_REMEDIES.get(name, "")}cov="sandwich" or a case bootstrap.'
         )
     else:
-        text += "The robust standard errors allow for it; likelihood ratios and AIC do not."
+        text += "The robust standard errors and tests allow for it; AIC does not."
     yield Note(text, is_warning=True)
 
 
 def _single(fit: "Fit") -> Blocks:
-    yield from _overdispersion_warning(fit)
     for concern in concerns(fit):
-        if concern.title != "overdispersed":
+        if concern.title not in (OVERDISPERSION, DEPENDENCE):
             yield Note(f"{concern.title}: {concern.detail(0)}.", is_warning=True)
     yield _coefficients(fit)
     yield from _left_out(fit)
@@ -141,7 +183,7 @@ def _coefficients(fit: "Fit") -> Table:
         if se > 0 and not remark:  # an angle has no zero to be tested against
             test = [number(estimate / se), p_value(pvalues[name]), stars(pvalues[name])]
         rows.append([label(name), number(estimate, 5), number(se, 5), *test])
-    z = "t" if fit.problem.family.estimates_dispersion else "z"
+    z = "z" if np.isinf(fit.wald_df[0]) else "t"
     header = ["", "Estimate", "Std. Error", f"{z} value", f"Pr(>|{z}|)", ""]
     is_glm = isinstance(fit.problem.predictor, Design)
     return Table(header, rows, "Coefficients:" if is_glm else "Parameters:", left=(0, 5))
@@ -179,7 +221,6 @@ def _goodness(fit: "Fit") -> Iterator[str]:
 
 
 def _batch(fit: "Fit") -> Blocks:
-    yield from _overdispersion_warning(fit)
     yield _statuses(fit)
     if fit.problem.n_members <= _FEW_MEMBERS and len(fit.names) <= 6:
         yield _each_member(fit)

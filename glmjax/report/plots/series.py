@@ -116,7 +116,13 @@ def _series(
         return
     for k, probability in enumerate(curve.T):
         yield Series(
-            f"{name} class {k}".strip(), x, 1.0 * (y == k), weight, grid, probability, None
+            f"{name} class {label((fit.classes or ())[k])}".strip(),
+            x,
+            1.0 * (y == k),
+            weight,
+            grid,
+            probability,
+            None,
         )
 
 

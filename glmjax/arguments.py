@@ -1,0 +1,118 @@
+"""The arguments that `fit` and `glm` share: aligned by their labels, and read as observations."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple, TypedDict
+
+from .families import FAMILIES, Categorical, Distribution, Family
+from .inference.covariance import Cluster
+from .penalties import ElasticNet, Quadratic
+from .problem.alignment import Axes
+from .problem.arrays import choose, unknown_name
+from .problem.classes import with_classes
+from .problem.epochs import in_bins
+from .problem.observations import Observations, check_observations, read_observations
+from .problem.responses import family_for, read_responses, require_observations_first
+
+PER_ROW = ("where", "weights", "freq", "trials", "offset", "exposure")
+
+
+class Options(TypedDict, total=False):
+    """The keywords that `fit` and `glm` share.
+
+    Attributes:
+        where: Which observations to use. `x` may be NaN where it is false.
+        weights: Divides the variance, as in R.
+        freq: How many times each row occurred.
+        trials: In the binomial families, what `y` counts successes out of.
+        offset: Adds to the predictor.
+        exposure: Multiplies the mean, so that the model is a rate.
+        start: Starting values by name, whole or in part.
+        bounds: `(low, high)` by name, with `None` for open.
+        fixed: Values by name of parameters that are not estimated.
+        penalty: `Ridge`, `Lasso`, `ElasticNet`, `Quadratic`, a dict of them by name, or `"firth"`.
+        cov: `"expected"`, `"observed"`, `"sandwich"`, `Cluster(groups)` or `HAC(lags)`.
+        max_steps: The most steps from any one start.
+        optimizer: An optax optimiser to use in place of Newton steps.
+        progress: Whether to show a bar; by default, once the work has lasted two seconds.
+        devices: JAX devices to spread the batch over.
+        executor: A Dask client or `concurrent.futures` executor to run the chunks.
+        checkpoint: A folder from which an interrupted job resumes.
+    """
+
+    where: Any
+    weights: Any
+    freq: Any
+    trials: Any
+    offset: Any
+    exposure: Any
+    start: Any
+    bounds: Any
+    fixed: Any
+    penalty: Any
+    cov: Any
+    max_steps: int | None
+    optimizer: Any
+    progress: bool | None
+    devices: Any
+    executor: Any
+    checkpoint: Any
+
+
+class Response(NamedTuple):
+    family: Distribution
+    observations: Observations
+    batch: tuple[int, ...]
+    labels: tuple[Any, ...] | None
+    classes: tuple[Any, ...] | None
+    axes: Axes
+
+
+def read_response(
+    inputs: Mapping[str, Any], y: Any, family: str | Family, options: Options
+) -> tuple[Response, Any]:
+    """The responses with all that belongs to their rows, and the first of the `inputs`, aligned."""
+    for keyword in options.keys() - Options.__annotations__.keys():
+        raise unknown_name("keywords", keyword, Options.__annotations__)
+    distribution = (
+        family.frozen() if isinstance(family, Family) else choose("family", family, FAMILIES)
+    )
+    axes = Axes.of(y)
+    x, *_ = [axes.inputs(name, value) for name, value in inputs.items()]
+    if isinstance(cov := options.get("cov"), Cluster):
+        axes.by_row("cov", cov.groups)
+    axes.by_row("y", y)
+    per_row = {name: axes.by_row(name, options.get(name)) for name in PER_ROW}
+    if axes.labelled:
+        y, per_row = in_bins(axes.labelled, y, per_row)
+    y, labels, levels = read_responses(y, distribution)
+    require_observations_first(inputs, y)
+    observations, classes = with_classes(
+        read_observations(y, distribution, **per_row), distribution, levels
+    )
+    if isinstance(distribution, Categorical):
+        distribution = replace(distribution, n_classes=len(classes or ()))
+    check_observations(observations, distribution)
+    distribution = family_for(observations, distribution)
+    names = None if labels is None else tuple(labels)
+    return Response(distribution, observations, y.shape[1:], names, classes, axes.kept()), x
+
+
+def aligned_values(options: Options, axes: Axes, entries: Mapping[str, Any]) -> Options:
+    """With the values for members, and for the `entries` of array parameters, in their order."""
+
+    def aligned(penalty: Any) -> Any:
+        if isinstance(penalty, Mapping):
+            return {name: aligned(part) for name, part in penalty.items()}
+        if not isinstance(penalty, ElasticNet | Quadratic):
+            return penalty
+        axes.kept().by_row("penalty: folds", penalty.folds)
+        strength = axes.by_member("penalty", penalty.strength)
+        if isinstance(penalty, Quadratic):
+            return replace(penalty, strength=strength)
+        return ElasticNet(strength, penalty.l1_ratio, penalty.folds)
+
+    given: Any = dict(options)
+    for name in given.keys() & {"start", "bounds", "fixed"}:
+        given[name] = axes.by_member(name, given[name], entries)
+    return given | {"penalty": aligned(given.get("penalty"))}  # type: ignore[no-any-return]

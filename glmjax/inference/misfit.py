@@ -1,0 +1,100 @@
+"""What the residuals say against a fit: dependent rows, a wrong curve, a few wild rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import measures
+from .._types import NDArray
+from ..engine import Solution, Status
+from ..families.exponential import special
+from ..problem.curve import Curve
+from ..problem.problem import Problem
+
+_FEWEST_BLOCKS = 10
+_DEPENDENT = 2.0  # variance ratio; from here standard errors are 30% or more too small
+_DEPENDENCE_LEVEL = 1e-4  # strict, as several block lengths are tried on each of many members
+_WILD = 25.0  # a squared Pearson residual of five standard deviations
+
+
+class Misfit(NamedTuple):
+    """(members,)."""
+
+    dependence: NDArray  # how many times too small a mean's variance is; 1 with no clear evidence
+    lack_of_fit: NDArray  # F of the means of repeated x against their scatter; NaN with no repeats
+    pvalue: NDArray  # of that
+    n_wild: NDArray
+    tame: NDArray  # Pearson's statistic without the wild rows
+
+
+def misfit(problem: Problem, solution: Solution, n_params: NDArray) -> Misfit:
+    errors, count = _residuals(problem, solution), problem.sample.count
+    squares = errors**2
+    return Misfit(
+        _dependence(errors, squares) if problem.observations.freq is None else np.ones(len(errors)),
+        *_lack_of_fit(problem, errors, n_params),
+        *_wild_rows(squares * count, problem.observations.used.sum(1)),
+    )
+
+
+def _residuals(problem: Problem, solution: Solution) -> NDArray:
+    """Pearson's, or raw ones in a family with no variance function; zero where there is none."""
+    values, family = measures.row_values(problem, solution), problem.family
+    if family.has_expected_information and not family.is_categorical:
+        errors = measures.pearson_residuals(problem, values)
+    else:
+        mean = values.mean
+        errors = problem.sample.y - (mean @ np.arange(mean.shape[2]) if mean.ndim > 2 else mean)
+    has_fit = (solution.status < Status.MAX_STEPS)[:, None]
+    return np.where(problem.observations.used & has_fit & np.isfinite(errors), errors, 0.0)
+
+
+def _dependence(sums: NDArray, squares: NDArray) -> NDArray:
+    """By batch means: the squared sums of blocks of rows, over the sum of the rows' squares.
+
+    For independent rows that is about χ²/df, whatever their variances.
+    """
+    found = np.ones(len(sums))
+    while sums.shape[1] >= 4 * _FEWEST_BLOCKS:
+        starts = np.arange(0, sums.shape[1], 4)
+        sums, squares = (np.add.reduceat(values, starts, axis=1) for values in (sums, squares))
+        total = squares.sum(1)
+        ratio, df = np.vecdot(sums, sums) / total, total**2 / np.vecdot(squares, squares)
+        if (is_high := ratio > np.maximum(found, _DEPENDENT)).any():
+            is_high &= special().chdtrc(df, ratio * df) < _DEPENDENCE_LEVEL
+            found = np.where(is_high, ratio, found)
+    return found
+
+
+def _lack_of_fit(problem: Problem, errors: NDArray, n_params: NDArray) -> NDArray:
+    """(2, members): the F test of lack of fit against pure error, on Pearson's residuals."""
+    predictor, family = problem.predictor, problem.family
+    if isinstance(predictor, Curve) and not predictor.is_shared:
+        each = np.arange(problem.n_members)[:, None]
+        return np.hstack([_lack_of_fit(problem.take(m), errors[m], n_params[m]) for m in each])
+    if predictor.pooled is None or not family.has_expected_information or family.is_categorical:
+        return np.full((2, problem.n_members), np.nan)
+    total, count = predictor.pooled[0].total, problem.sample.count
+    weight = problem.rows.weight  # a shift of a group's mean moves each residual by its root
+    size = total(weight)
+    between = total(errors * np.sqrt(weight * count)) ** 2 / np.where(size > 0, size, np.inf)
+    between, n_groups = between.sum(1), (size > 0).sum(1)
+    df, df_within = n_groups - n_params, count.sum(1) - n_groups
+    within = (np.vecdot(errors**2, count) - between) / df_within
+    if not family.estimates_dispersion:
+        within = np.maximum(within, 1.0)
+    else:  # without noise there is only rounding to compare
+        within = np.where(within > 1e-12 * problem.dispersion_guess, within, np.nan)
+    statistic = np.where((df > 0) & (df_within > 0), between / df / within, np.nan)
+    pvalue = np.where(np.isnan(statistic), np.nan, 1.0)
+    if (statistic > 1).any():
+        pvalue = special().fdtrc(df, df_within, statistic)
+    return np.stack([statistic, pvalue])
+
+
+def _wild_rows(squares: NDArray, n_rows: NDArray) -> tuple[NDArray, NDArray]:
+    """How many rows, a handful at most, are each far out and add 0.05 to the dispersion; and
+    the sum of the others' squares. A rare event in a long recording is far out, but adds less."""
+    is_wild = squares > np.maximum(_WILD, n_rows / 20)[:, None]
+    is_wild &= (is_wild.sum(1) <= np.maximum(5, n_rows / 1000))[:, None]
+    return is_wild.sum(1), squares.sum(1, where=~is_wild)

@@ -1,0 +1,120 @@
+"""A likelihood ratio's distribution under the null, by refitting permuted or simulated data."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from .. import measures
+from .._types import NDArray
+from ..engine import Schedule, Solution, Status, solve
+from ..engine.records import take
+from ..problem.problem import Problem
+from .dispersion import exceeds_family
+from .permutations import are_exchangeable, moved, permutations
+from .replicates import Job, expanded, pooled, run_replicates
+from .simulation import draw_replicates, fitted_distribution, single_draws
+
+if TYPE_CHECKING:
+    from ..result import Fit
+
+_FEWEST_PERMUTED = 20  # rows; fewer are usually totals, whose every order shows a peak somewhere
+_SUSPECT = 0.05  # the p-value of Pearson's statistic at which simulations take on its dispersion
+
+
+def ratio_statistic(large: Problem, drop: NDArray, df: NDArray, dispersion: NDArray) -> NDArray:
+    drop = np.where(np.abs(drop) < 1e-9 * dispersion, 0.0, drop)
+    if not large.family.estimates_dispersion:
+        return drop
+    return np.where(drop == 0, 0.0, drop / np.where(df > 0, df, np.nan) / dispersion)
+
+
+class _Null(NamedTuple):
+    """What refitting needs. `small` is `None` for a constant mean."""
+
+    small: Problem | None
+    problem: Problem
+    fitted_on: Problem
+    solution: Solution
+    dispersion: NDArray
+    df: NDArray
+    df_resid: NDArray
+    seed: int
+    permutes: bool
+
+    @property
+    def can_pool(self) -> bool:
+        """Differences of deviance survive pooling; Pearson's dispersion does not."""
+        return self.small is None and not self.problem.family.estimates_dispersion
+
+    @property
+    def is_pooled(self) -> bool:
+        return self.can_pool and not self.permutes
+
+
+def can_permute(large: "Fit") -> NDArray:
+    """(members,): whose rows are alike under a constant mean, whatever their distribution."""
+    return are_exchangeable(large.problem) & (large.totals.nobs >= _FEWEST_PERMUTED)
+
+
+def fill_statistics(
+    statistics: NDArray,
+    members: NDArray,
+    small: "Fit",
+    large: "Fit",
+    is_constant: bool,
+    permutes: bool,
+    seed: int,
+    schedule: Schedule,
+) -> None:
+    """Fill the rows of `statistics`, (members, replicates), that the mask `members` marks."""
+    if not (members := members & (small.solution.status < Status.FAILED)).any():
+        return
+    tables, family = [fit.problem for fit in (small, large)], large.problem.family
+    if permutes or family.estimates_dispersion or not family.pools_rows:
+        tables = [expanded(t)[0] if permutes else single_draws(t) for t in tables]
+    dispersion = small.dispersion.reshape(-1)
+    if small.problem.family.is_discrete and small.problem.family == family:
+        is_high = exceeds_family(large, large.totals.pearson, level=_SUSPECT)
+        dispersion = np.where(is_high, large.overdispersion.reshape(-1), dispersion)
+    df = large.parameter_costs.sum(1) - small.parameter_costs.sum(1)
+    estimate = (small.problem, small.solution, dispersion, df, large.df_resid.reshape(-1))
+    plan = _Null(None if is_constant else tables[0], tables[1], *estimate, seed, permutes)
+    name = "lrt_permuted" if permutes else "lrt"
+    run_replicates(_refit, plan, (statistics,), np.flatnonzero(members), schedule, name)
+
+
+def _refit(null: _Null, job: Job) -> tuple[NDArray]:
+    large = null.problem.take(job.members)
+    large = pooled(large) if null.is_pooled else large
+    if null.permutes:
+        y = moved(large, large.observations.y, permutations(large, job, null.seed))
+    else:
+        y = _simulated(null, large, job)
+    large = job.repeated(large, y=y)
+    large = pooled(large) if null.can_pool and null.permutes else large
+    totals = measures.totals(large, solve(large))
+    if null.small is None:
+        base = measures.totals(*measures.constant_fit(large))
+    else:
+        small = job.repeated(null.small.take(job.members), y=y)
+        base = measures.totals(small, solve(small))
+    df, df_resid = (np.repeat(values[job.members], job.n) for values in (null.df, null.df_resid))
+    dispersion = totals.pearson / df_resid if large.family.estimates_dispersion else np.ones(1)
+    return (ratio_statistic(large, 2 * (base.loss - totals.loss), df, dispersion),)
+
+
+def _simulated(null: _Null, large: Problem, job: Job) -> NDArray:
+    solution = take(null.solution, job.members)
+    if null.small is None:
+        small = replace(measures.constant_problem(large), link=null.fitted_on.link)
+    else:
+        small = null.small.take(job.members)
+    eta = measures.eta_of(null.fitted_on, solution, small.predictor)
+    fitted, is_known = fitted_distribution(small, solution, null.dispersion[job.members], eta)
+    if small.family.is_discrete and (fitted.dispersion != 1).any():
+        # Fewer, larger events have the variance that a dispersion gives.
+        weight = fitted.weight / np.maximum(fitted.dispersion, 1e-6)
+        weight = np.maximum(weight.round(), 1) if small.family.takes_trials else weight
+        fitted = fitted._replace(weight=weight)
+    return draw_replicates(small, fitted, is_known, job, null.seed)

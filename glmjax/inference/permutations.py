@@ -1,0 +1,39 @@
+"""Each member's rows in random orders."""
+
+import numpy as np
+
+from .._types import NDArray
+from ..problem.problem import Problem
+from .replicates import Job
+
+
+def are_exchangeable(problem: Problem) -> NDArray:
+    """(members,): whose rows all have the same weight, trials, offset and exposure."""
+    observations, are_alike = problem.observations, np.ones(problem.n_members, bool)
+    for name in ("weights", "trials", "offset", "exposure"):
+        if (values := getattr(observations, name)) is not None:
+            values = np.where(observations.used, values, np.nan)
+            low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
+            are_alike &= np.isclose(low, high, rtol=1e-6, atol=0)
+    return are_alike
+
+
+def permutations(part: Problem, job: Job, seed: int) -> NDArray:
+    """(members or 1, replicates, rows): each member's rows in use, in one random order."""
+    rows, used = np.arange(part.n_rows), part.observations.used
+    order = job.draw(lambda rng, count: rng.permuted(np.tile(rows, (count, 1)), axis=1), seed)
+    if used.all():
+        return order[None]
+    sources = np.take_along_axis(order[None], np.argsort(~used[:, order], kind="stable"), 2)
+    places = np.argsort(np.argsort(~used, kind="stable"))
+    return np.where(used[:, None], np.take_along_axis(sources, places[:, None], 2), rows)
+
+
+def moved(part: Problem, array: NDArray, sources: NDArray) -> NDArray:
+    """(members x replicates, rows): a value for each row, taken from its `sources`."""
+    if len(array) == 1 and array is not part.observations.y and (array == array[0, 0]).all():
+        return array
+    array = np.broadcast_to(array, (part.n_members, part.n_rows))
+    if len(sources) == 1:
+        return array[:, sources[0]].reshape(-1, part.n_rows)
+    return np.take_along_axis(array[:, None], sources, 2).reshape(-1, part.n_rows)

@@ -1,5 +1,6 @@
-"""A bar that appears once the work has proved long."""
+"""A bar that appears once the work has proved long, if somebody is watching."""
 
+import sys
 import time
 from importlib.util import find_spec
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import numpy as np
 
 _PATIENCE = 2.0  # seconds
+_NOTEBOOKS = ("ipykernel", "marimo")  # whose streams redraw a line, though they are no terminals
 
 
 def read_progress(progress: Any) -> bool | None:
@@ -17,6 +19,13 @@ def read_progress(progress: Any) -> bool | None:
     if progress and find_spec("tqdm") is None:
         raise ValueError("progress: the bar needs tqdm; install glmjax[progress]")
     return bool(progress)
+
+
+def _is_watched() -> bool:
+    """In a log, every redrawing of the bar would stay."""
+    if type(sys.stderr).__module__.partition(".")[0] in _NOTEBOOKS:
+        return True
+    return hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
 
 
 class Progress:
@@ -37,7 +46,7 @@ class Progress:
             self._show()
 
     def _show(self) -> None:
-        if find_spec("tqdm") is not None:
+        if (self._is_forced or _is_watched()) and find_spec("tqdm") is not None:
             from tqdm import tqdm
 
             self._bar = tqdm(

@@ -18,6 +18,7 @@ from .links import Link
 from .models.model import Model, vary
 from .penalties import ElasticNet, Lasso, Quadratic, Ridge
 from .problem.arrays import each
+from .problem.threads import get_threads, set_threads
 from .report.loading import load
 from .result import Fit
 
@@ -49,10 +50,12 @@ __all__ = [
     "each",
     "fdr",
     "fit",
+    "get_threads",
     "glm",
     "load",
     "lrt",
     "models",
+    "set_threads",
     "shuffle_test",
     "spikes",
     "time_rescaling",

@@ -12,7 +12,7 @@ from glmjax.engine import Schedule, dispatch
 JOB = """
 import os, sys, threading
 folder, mode, cores = sys.argv[1:]
-os.sched_getaffinity = lambda pid: range(int(cores))
+os.environ["GLMJAX_NUM_THREADS"] = cores
 
 import numpy as np
 import glmjax as gj

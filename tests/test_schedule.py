@@ -1,3 +1,4 @@
+import io
 import multiprocessing
 import signal
 import sys
@@ -104,24 +105,42 @@ def test_slices_follow_the_workers_unless_there_is_a_checkpoint(tmp_path):
     assert [i for cut in cuts[0] for i in range(1000)[cut]] == list(range(1000))
 
 
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+class Notebook(io.StringIO):
+    __module__ = "ipykernel.iostream"
+
+
 @pytest.mark.parametrize(
-    "option, patience, is_shown",
-    [(True, 1e9, True), (None, 1e9, False), (None, 0, True), (False, 0, False)],
+    "option, patience, stream, is_shown",
+    [
+        (True, 1e9, io.StringIO, True),
+        (None, 1e9, Terminal, False),
+        (None, 0, Terminal, True),
+        (None, 0, Notebook, True),
+        (None, 0, io.StringIO, False),
+        (False, 0, Terminal, False),
+    ],
 )
-def test_bar_appears_when_asked_for_or_overdue(option, patience, is_shown, capsys, monkeypatch):
+def test_bar_is_forced_or_overdue_and_watched(option, patience, stream, is_shown, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", stream())
     monkeypatch.setattr(progress, "_PATIENCE", patience)
     # As if TQDM_DISABLE were set where the bar is forced, and unset elsewhere.
     monkeypatch.setattr(tqdm, "tqdm", partial(tqdm.tqdm, disable=bool(option)))
     assert list(Schedule(option).map(add, 1, range(3), "shuffle")) == [1, 2, 3]
-    shown = capsys.readouterr().err
+    shown = sys.stderr.getvalue()
     assert ("shuffle" in shown and "/3" in shown) if is_shown else not shown
 
 
-def test_without_tqdm_only_a_forced_bar_is_an_error(capsys, monkeypatch):
+def test_without_tqdm_only_a_forced_bar_is_an_error(monkeypatch):
+    monkeypatch.setattr(sys, "stderr", Terminal())
     monkeypatch.setattr(progress, "_PATIENCE", 0)
     monkeypatch.setitem(sys.modules, "tqdm", None)
     assert list(Schedule().map(add, 1, range(3))) == [1, 2, 3]
-    assert not capsys.readouterr().err
+    assert not sys.stderr.getvalue()
     with pytest.raises(ValueError, match="needs tqdm"):
         Schedule(progress=True)
 
@@ -141,7 +160,7 @@ def test_ctrl_c_stops_chunks_that_are_running():
     with pytest.raises(KeyboardInterrupt):
         list(Schedule(progress=False).map(endless, None, range(10_000)))
     assert ended.wait(30)
-    assert len(began) <= schedule.N_THREADS
+    assert len(began) <= gj.get_threads()
     assert list(Schedule().map(add, 1, range(3))) == [1, 2, 3]
 
 

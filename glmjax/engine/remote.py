@@ -14,6 +14,8 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..forking import SPAWN_INSTEAD, refuse_if_forked
+
 _DASK_WINDOW = 4096  # wide, since an adaptive cluster grows with the work that it can see
 _MOST_OPENED = 2
 
@@ -54,10 +56,7 @@ def check_executor(executor: Any) -> None:
         )
     context = getattr(executor, "_mp_context", None)
     if context is not None and context.get_start_method() == "fork":
-        raise ValueError(
-            "executor: JAX hangs in a forked process; use "
-            "ProcessPoolExecutor(mp_context=multiprocessing.get_context('spawn'))"
-        )
+        raise ValueError(f"executor: JAX hangs in a forked process; {SPAWN_INSTEAD}")
 
 
 def n_workers(executor: Any) -> int:
@@ -99,6 +98,7 @@ def workers(executor: Any, run: Callable[[Any], Any], count: int) -> Workers:
 def _run_jobs(key: str, parcel: bytes | Path, jobs: bytes) -> Any:
     from .parcels import unpack
 
+    refuse_if_forked()
     with _opening:
         if key not in _opened:
             if len(_opened) >= _MOST_OPENED:

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from ..problem.threads import N_THREADS
+from ..forking import refuse_if_forked
+from ..problem.threads import get_threads, shared_pool
 from . import remote
 from .checkpoint import Checkpoint, read_folder
 from .devices import read_devices, shard_tasks
@@ -21,7 +22,6 @@ from .progress import Progress, read_progress
 
 Result = TypeVar("Result")
 
-_THREADS = ThreadPoolExecutor(N_THREADS, "glmjax")
 _LARGEST_BUNDLE = 16
 _CHECKPOINT_WIDTH = 16  # stands for the number of workers, which may differ when a job resumes
 
@@ -37,9 +37,9 @@ class _Current(threading.local):
 _current = _Current()
 
 
-def split(count: int, most: int, least: int = 1, width: int = N_THREADS) -> list[slice]:
+def split(count: int, most: int, least: int = 1, width: int | None = None) -> list[slice]:
     """Equal slices of at most `most` items: enough for `width` workers, if each gets `least`."""
-    width = 1 if _current.is_busy else width
+    width = 1 if _current.is_busy else width or get_threads()
     n_slices = -(-count // most)
     n_slices = max(n_slices, min(-(-n_slices // width) * width, count // least))
     ends = [count * i // n_slices for i in range(n_slices + 1)]
@@ -71,6 +71,7 @@ def _run_all(work: Any, shared: Any, jobs: list[Any], **settings: Any) -> list[A
 
 def launch(loop: Any, settings: Any, data: Any, tasks: Any, n_tasks: Any) -> Any:
     """Call a compiled loop over a table of tasks, on the devices of this thread's job."""
+    refuse_if_forked()
     leave_if_stopped()
     if _current.devices is None or len(_current.devices) == 1:
         return loop(settings, data, tasks, n_tasks)
@@ -130,7 +131,7 @@ class Schedule:
 
     @property
     def n_workers(self) -> int:
-        return N_THREADS if self.executor is None else remote.n_workers(self.executor) or N_THREADS
+        return remote.n_workers(self.executor) or get_threads()
 
     def split(self, count: int, most: int, least: int = 1) -> list[slice]:
         """`split` for these workers. With a checkpoint the slices are the same on any machine."""
@@ -148,6 +149,8 @@ class Schedule:
 
         `name` labels the bar and the checkpoint's files. A folder holds one job of each name.
         """
+        if self is not LOCAL:  # which also shares out work in NumPy
+            refuse_if_forked()
         is_plain = self.executor is None and self.checkpoint is None and not self.progress
         if _current.is_busy or (len(jobs) == 1 and is_plain):
             return (run_here(work, shared, job, self.devices) for job in jobs)
@@ -161,7 +164,7 @@ class Schedule:
             return remote.workers(self.executor, partial(_run_all, work, shared), self.n_workers)
         stop = threading.Event()
         run = partial(_run_all, work, shared, devices=self.devices, stop=stop)
-        pool = _THREADS if self.executor is None else self.executor
+        pool = shared_pool(get_threads()) if self.executor is None else self.executor
         return remote.Workers(partial(pool.submit, run), 2 * self.n_workers + 1, stop.set)
 
     def _bundles(self, n_jobs: int) -> list[range]:

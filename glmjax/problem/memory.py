@@ -1,30 +1,15 @@
 """Refuse at once what could never fit in memory."""
 
-import functools
-import math
-import os
-from pathlib import Path
-
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+from .limits import usable_memory
 
 
 class TooLargeError(MemoryError, ValueError):
-    """A job needs more memory than the machine has."""
-
-
-@functools.cache
-def total_memory() -> float:
-    """In bytes; infinite where the system does not say."""
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    limits = [Path(path).read_text() for path in _CONTAINER_LIMITS if os.access(path, os.R_OK)]
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([physical, *[int(limit) for limit in limits if limit.strip().isdigit()]])
+    """A job needs more memory than the process may use."""
 
 
 def require_memory(n_bytes: float, argument: str, advice: str) -> None:
-    if n_bytes > total_memory():
+    if n_bytes > (limit := usable_memory()):
         raise TooLargeError(
-            f"{argument}: this needs about {n_bytes / 1e9:,.1f} GB of memory, and the machine "
-            f"has {total_memory() / 1e9:,.1f} GB; {advice}"
+            f"{argument}: this needs about {n_bytes / 1e9:,.1f} GB of memory, and the machine or "
+            f"the job's limit allows {limit / 1e9:,.1f} GB; {advice}"
         )

@@ -20,7 +20,7 @@ from jobs import MAIN
 from other_jobs import OTHERS
 from threadpoolctl import threadpool_limits
 
-from glmjax.engine.schedule import N_THREADS
+from glmjax import get_threads
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 LISTED_ONLY = {"statsmodels", "lmfit", "NeMoS", "Optimistix under vmap", "plain jit(vmap(Newton))"}
@@ -59,7 +59,7 @@ def time_peer(job, peer):
     times = times[1:] or times
     if job.members == 1:
         return float(np.median(times)), answers
-    return np.mean(times) * job.members / N_THREADS, answers
+    return np.mean(times) * job.members / get_threads(), answers
 
 
 def time_ours(make, rng):

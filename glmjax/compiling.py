@@ -7,6 +7,8 @@ from typing import Any
 
 import jax
 
+from .forking import refuse_if_forked
+
 Function = Callable[..., Any]
 
 _MOST_KEPT = 32
@@ -56,6 +58,7 @@ def compiled(n_static: int) -> Callable[[Function], Function]:
 
         @wraps(function)
         def call(*arguments: Any) -> Any:
+            refuse_if_forked()
             with _ONE_AT_A_TIME:  # or two threads would each make, and compile, their own
                 jitted = program(*arguments[:n_static])
             return jitted(*arguments[n_static:])

@@ -1,0 +1,119 @@
+"""Tests, profiles, draws and folds assume what the fit assumes."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.api as sm
+import statsmodels.formula.api as smf
+from numpy.testing import assert_allclose
+from scipy import stats
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import KFold, StratifiedKFold, cross_val_predict
+
+import glmjax as gj
+
+pytestmark = pytest.mark.filterwarnings("ignore::glmjax.FitWarning")
+GROUP = np.arange(240) // 8
+
+
+def clustered(rng, members=()):
+    X = rng.normal(size=(30, 3))[GROUP] + 0.3 * rng.normal(size=(240, 3))
+    return X, 2 * rng.normal(size=(30, *members))[GROUP] + rng.normal(size=(240, *members))
+
+
+@pytest.mark.parametrize("cov", ["sandwich", gj.Cluster(GROUP), gj.HAC(9)], ids=type)
+def test_in_least_squares_the_corrected_ratio_and_profile_are_walds(rng, cov):
+    X, y = clustered(rng)
+    fit = gj.glm(X, y, cov=cov)
+    pvalues = [fit.pvalues[name] for name in ("x0", "x1", "x2")]
+    assert_allclose(gj.anova(fit, "marginal").pvalue, pvalues)
+    assert_allclose(gj.lrt(gj.glm(X[:, :2], y), fit).pvalue, pvalues[2])
+    assert_allclose(fit.confint(method="profile")["x1"], fit.confint()["x1"], rtol=1e-5)
+
+
+def test_clustered_tests_are_statsmodels_t_on_the_groups(rng):
+    X, y = clustered(rng)
+    fit = gj.glm(X, y, cov=gj.Cluster(GROUP))
+    peer = sm.OLS(y, sm.add_constant(X)).fit(cov_type="cluster", cov_kwds={"groups": GROUP})
+    t = peer.tvalues * np.sqrt(239 / 236)  # it also multiplies by (n - 1)/(n - p)
+    assert_allclose(fit.pvalues["x0"], 2 * stats.t.sf(abs(t[1]), 29))
+
+
+def test_a_joint_test_of_clustered_counts_holds_its_level(rng):
+    X, noise = clustered(rng, (1000,))
+    Y = rng.poisson(np.exp(1 + noise / 4))
+    assert np.mean(gj.lrt(gj.glm(X, Y, family="poisson")).pvalue < 0.05) > 0.7
+    robust = gj.lrt(gj.glm(X, Y, family="poisson", cov=gj.Cluster(GROUP)))
+    assert 0.03 < np.mean(robust.pvalue < 0.05) < 0.11
+
+
+def test_resampling_follows_the_covariance_or_refuses(rng):
+    X, y = clustered(rng)
+    kinds = {"expected": "parametric", "sandwich": "cases", gj.HAC(20): "block"}
+    for cov, kind in (kinds | {gj.Cluster(GROUP): "cluster"}).items():
+        fit = gj.glm(X, y, cov=cov)
+        boot = fit.bootstrap(300)
+        assert boot.kind == kind
+        assert_allclose(boot.stderr, fit.stderr, rtol=0.2)
+    for call in (
+        lambda: fit.bootstrap(9, "cases"),
+        lambda: gj.lrt(fit, simulate=9),
+        lambda: gj.shuffle_test(fit, 9, kind="permute"),
+    ):
+        with pytest.raises(ValueError, match="cov"):
+            call()
+
+
+@pytest.mark.parametrize("family", ["beta", "multinomial", "negative_binomial"])
+def test_weights_reach_the_draws(rng, family):
+    X, weights = rng.normal(size=(60, 1)), rng.integers(2, 7, 60)
+    y = {"beta": rng.beta(3, 4, 60), "multinomial": rng.integers(3, size=60)}
+    fit = gj.glm(X, y.get(family, rng.geometric(0.2, 60)), family=family, weights=weights)
+    assert_allclose(fit.bootstrap(300).stderr, fit.stderr, rtol=0.15)
+
+
+@pytest.mark.parametrize("exposure", [0.5, np.tile([0.5, 1, 2], 32)], ids=["equal", "unequal"])
+def test_tuned_against_flat_holds_its_level_on_overdispersed_counts(rng, exposure):
+    angle = np.repeat(np.arange(8) * np.pi / 4, 12)
+    counts = rng.poisson(rng.gamma(2, 3, (500, 96)) * exposure).T
+    fit = gj.fit(gj.models.von_mises, angle, counts, family="poisson", exposure=exposure)
+    test = gj.lrt(fit, simulate=19)
+    assert test.method == ("simulation" if np.ndim(exposure) else "permute")
+    assert 0.02 < np.mean(test.pvalue <= 0.05) < 0.085
+
+
+def test_a_marginal_table_is_of_type_two(rng):
+    frame = pd.DataFrame({"g": rng.choice(list("abc"), 60), "x": rng.normal(5, 1, 60)})
+    frame["y"] = frame.x * (frame.g == "a") + rng.normal(size=60)
+    peer = sm.stats.anova_lm(smf.ols("y ~ g * x", frame).fit(), typ=2)
+    table = gj.anova(gj.glm("y ~ g * x", data=frame), "marginal")
+    assert_allclose(table.statistic, peer.F[list(table.terms)])
+
+
+@pytest.mark.parametrize("design", ["signal", "conditions", "sorted with a covariate"])
+def test_default_folds_are_scikit_learns(rng, design):
+    condition = np.repeat([3, 1, 2, 0], [9, 13, 7, 12])
+    condition = rng.permutation(condition) if design == "conditions" else condition
+    X, y = np.eye(4)[condition, 1:], rng.normal(size=41)
+    X = X if design == "conditions" else np.column_stack([X, rng.normal(size=41)])
+    X = X[:, -1:] if design == "signal" else X
+    folds = list((KFold if design == "signal" else StratifiedKFold)(5).split(X, condition))
+    right = ((y - cross_val_predict(LinearRegression(), X, y, cv=folds)) ** 2).sum()
+    assert_allclose(gj.cross_validate(gj.glm(X, y)).deviance, right)
+    assert_allclose(gj.glm(X, y, penalty=gj.Ridge([1, 0])).penalty_path.deviance[1], right)
+
+
+@pytest.mark.parametrize("n_values", [4, 1000])
+def test_folds_are_those_of_the_expanded_table_alone_or_in_a_batch(rng, n_values):
+    X, freq = rng.integers(n_values, size=(150, 1)) / n_values, rng.integers(4, size=(150, 2))
+    Y = rng.poisson(3, (150, 2))
+    batch = gj.cross_validate(gj.glm(X, Y, family="poisson", freq=freq))
+    rows = np.repeat(np.arange(150), freq[:, 1])
+    alone = gj.cross_validate(gj.glm(X[rows], Y[rows, 1], family="poisson"))
+    assert_allclose(batch.fold_deviance[1], alone.fold_deviance)
+
+
+def test_folds_keep_clusters_whole(rng):
+    X, y = clustered(rng)
+    found = gj.cross_validate(gj.glm(X, y, cov=gj.Cluster(GROUP)))
+    assert_allclose(found.deviance, gj.cross_validate(gj.glm(X, y), GROUP % 5).deviance)

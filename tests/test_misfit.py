@@ -1,0 +1,52 @@
+"""The summary finds what the residuals show, and nothing in a sound fit."""
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+from scipy.signal import lfilter
+
+import glmjax as gj
+from glmjax.report.review import _misfit
+
+pytestmark = pytest.mark.filterwarnings("ignore::glmjax.FitWarning")
+ANGLE = np.tile(np.arange(12) * np.pi / 6, 15)
+
+
+def concerns(fit):
+    return fit.to_frame("members")["concerns"].tolist()
+
+
+def test_dependent_bins_are_found_even_when_spikes_are_sparse(rng):
+    slow = lfilter([0.14], [1, -0.99], rng.normal(size=(2, 30_000)))
+    y = rng.poisson(0.05 * np.exp(0.5 * slow[0] + np.outer([0, 0.8], slow[1]))).T
+    fit = gj.glm(slow[0], y, family="poisson")
+    assert concerns(fit) == ["", "dependent rows"]
+    assert "DEPENDENT ROWS in 1 of 2" in fit.summary() and "DEPENDENT" in fit[1].summary()
+    assert concerns(gj.glm(slow[0], y, family="poisson", cov=gj.HAC(300))) == ["", ""]
+
+
+def test_sound_and_merely_overdispersed_fits_raise_no_other_alarm(rng):
+    rate = np.geomspace(0.2, 20, 400) * (1 + np.cos(ANGLE)[:, None] / 2)
+    for spread, allowed in [(1, ""), (rng.gamma(3, 1 / 3, rate.shape), "overdispersed")]:
+        fit = gj.fit(gj.models.cosine, ANGLE, rng.poisson(rate * spread), family="poisson")
+        assert np.isin(concerns(fit), ["", allowed]).mean() > 0.98
+
+
+@pytest.mark.parametrize("x", [ANGLE, gj.each(np.c_[ANGLE, ANGLE])], ids=["shared", "own"])
+def test_a_curve_that_its_means_reject(rng, x):
+    Y = np.cos(ANGLE[:, None] * [1, 2]) + rng.normal(size=(180, 2))
+    fit = gj.fit(gj.models.cosine, x, Y)
+    assert concerns(fit) == ["", "lack of fit"]
+    curve = sm.OLS(Y[:, 1], np.c_[np.ones(180), np.cos(ANGLE), np.sin(ANGLE)]).fit()
+    means = sm.OLS(Y[:, 1], np.eye(12)[np.arange(180) % 12]).fit()
+    assert_allclose(_misfit(fit).pvalue[1], means.compare_f_test(curve)[1], rtol=1e-5)
+
+
+def test_a_few_stray_spikes_are_blamed_on_the_mean(rng):
+    x = rng.uniform(-5, 5, 3000)
+    y = rng.poisson(4 * np.exp(-(x**2)))
+    y[np.argsort(x)[:2]] = 1
+    fit = gj.glm(np.c_[x, x**2], y, family="poisson")
+    assert fit.overdispersion > 100 and concerns(fit) == ["the mean misses a few rows"]
+    assert "OVERDISPERSION" not in fit.summary()

@@ -2,6 +2,7 @@
 
 `spikes` is one array of times, or a list or dict of them with one for each unit. Units lie on
 the last axis of the counts, in the order given. Every window includes its start but not its end.
+A count is NaN where the time support of pynapple spikes says that they were not being recorded.
 """
 
 from collections.abc import Mapping
@@ -10,9 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._types import NDArray
+from .problem import bins
 from .problem.arrays import numeric
+from .problem.bins import Bins
+from .problem.tables import library
 
-__all__ = ["PSTH", "Binned", "at_frames", "binned", "by_unit", "counts", "psth"]
+__all__ = ["PSTH", "Binned", "Frames", "at_frames", "binned", "by_unit", "counts", "frames", "psth"]
 
 
 class Binned(NamedTuple):
@@ -20,6 +24,13 @@ class Binned(NamedTuple):
 
     time: NDArray
     counts: NDArray
+
+
+class Frames(NamedTuple):
+    """The spikes in each frame's bin, `(frames, units)`, and the time it covers, `(frames,)`."""
+
+    counts: NDArray
+    exposure: NDArray
 
 
 class PSTH(NamedTuple):
@@ -38,12 +49,16 @@ class PSTH(NamedTuple):
     @property
     def total(self) -> NDArray:
         """The counts summed over trials, `(bins, units)`: the `y` of a fit to the PSTH."""
-        return self.counts.sum(0)
+        return bins.blanked(np.nansum(self.counts, 0), ~np.isnan(self.counts).all(0))
 
     @property
-    def exposure(self) -> float:
-        """The time that each entry of `total` covers: the `exposure` of that fit."""
-        return len(self.counts) * self.bin_width
+    def exposure(self) -> Any:
+        """The time that each entry of `total` covers: the `exposure` of that fit.
+
+        It is one number, unless some bins were recorded in fewer trials.
+        """
+        is_recorded = ~np.isnan(self.counts)
+        return (len(self.counts) if is_recorded.all() else is_recorded.sum(0)) * self.bin_width
 
     @property
     def rate(self) -> NDArray:
@@ -67,40 +82,53 @@ def by_unit(times: Any, unit: Any) -> dict[Any, NDArray]:
     return dict(zip(ids.tolist(), trains, strict=False))
 
 
-def counts(spikes: Any, events: Any, window: Any) -> NDArray:
+def counts(spikes: Any, events: Any, window: Any = None) -> NDArray:
     """The spikes from `events + window[0]` up to `events + window[1]`: `(trials, units)`.
 
     Either side of `window` is a number or has a value for each trial. Windows may overlap.
+    An `IntervalSet` gives its starts as the events or, without a `window`, its epochs whole.
     """
+    if window is None and bins.is_epochs(events):
+        return _in_windows(spikes, Bins(events.start, events.end, True))
     events = _times("events", events).astype(float)
     start, stop = _window(window)
     if not {start.size, stop.size} <= {1, len(events)}:
         raise ValueError(
             f"window: each side must be one number or one for each of {len(events)} events"
         )
-    return _between(spikes, np.column_stack([events + start, events + stop]))[:, 0]
+    return _in_windows(spikes, Bins(events + start, events + stop))
 
 
 def binned(spikes: Any, bin_width: float, start: float, stop: float) -> Binned:
     """The spikes in each whole bin between `start` and `stop`."""
-    edges = _edges(start, stop, bin_width)
-    return Binned(edges[:-1] + bin_width / 2, _between(spikes, edges[None])[0])
+    edges = _edges(start, stop, bin_width, spikes)
+    return Binned(edges[:-1] + bin_width / 2, _in_windows(spikes, Bins(edges[:-1], edges[1:])))
+
+
+def frames(spikes: Any, time: Any) -> Frames:
+    """The spikes nearest to each sample of a tracked signal, and the exposure of each sample.
+
+    Spikes in a gap (a step of over 1.5 times the usual one) belong to no frame. Epochs cut a
+    frame short, whether they are those of `time` or of the spikes.
+    """
+    times = _times("time", time).astype(float)
+    if len(times) < 2 or (np.diff(times) <= 0).any():
+        raise ValueError("time: expected two or more frame times that increase")
+    units = _Units.of(spikes)
+    epochs = bins.declared_epochs(time)
+    _, cut = bins.about(times, [] if epochs is None else [epochs], units.shared_epochs)
+    return Frames(units.counts(cut, times), cut.width)
 
 
 def at_frames(spikes: Any, time: Any) -> NDArray:
-    """The spikes nearest to each sample of a tracked signal: `(frames, units)`.
-
-    Spikes in a gap (a step of over 1.5 times the usual one) belong to no frame.
-    """
-    time = _times("time", time).astype(float)
-    steps = np.diff(time)
-    if len(time) < 2 or (steps <= 0).any():
-        raise ValueError("time: expected two or more frame times that increase")
-    half = np.median(steps) / 2
-    middles, is_gap = time[:-1] + steps / 2, steps > 3 * half
-    starts = np.append(time[0] - half, np.where(is_gap, time[1:] - half, middles))
-    stops = np.append(np.where(is_gap, time[:-1] + half, middles), time[-1] + half)
-    return _between(spikes, np.column_stack([starts, stops]))[:, 0]
+    """The counts of `frames`, `(frames, units)`, for a signal that has one frame rate."""
+    found = frames(spikes, time)
+    if bins.changes_rate(found.exposure):
+        raise ValueError(
+            "time: its frame rate changes, so the bins differ in width; use counts, exposure = "
+            "gj.spikes.frames(spikes, time), and give the fit that exposure"
+        )
+    return found.counts
 
 
 def psth(spikes: Any, events: Any, window: Any, bin_width: float) -> PSTH:
@@ -108,14 +136,16 @@ def psth(spikes: Any, events: Any, window: Any, bin_width: float) -> PSTH:
     start, stop = _window(window)
     if start.size > 1 or stop.size > 1:
         raise ValueError("window: a PSTH takes one (start, stop) for all events")
-    edges = _edges(start[0], stop[0], bin_width)
-    found = _between(spikes, _times("events", events).astype(float)[:, None] + edges)
+    edges = _edges(start[0], stop[0], bin_width, spikes)
+    placed = _times("events", events).astype(float)[:, None] + edges
+    found = _in_windows(spikes, Bins(placed[:, :-1], placed[:, 1:]))
     return PSTH(edges[:-1] + bin_width / 2, found, float(bin_width))
 
 
 def _times(argument: str, values: Any) -> NDArray:
-    is_pynapple = hasattr(values, "time_support")
-    times = np.atleast_1d(numeric(values.t if is_pynapple else values, argument))
+    if argument == "events" and bins.is_epochs(values):
+        values = values.start
+    times = np.atleast_1d(numeric(values.t if bins.has_times(values) else values, argument))
     if times.size != max(times.shape) and times.size:
         raise ValueError(
             f"{argument}: expected a 1-D array of times, got shape {times.shape}; "
@@ -137,33 +167,62 @@ def _window(window: Any) -> tuple[NDArray, NDArray]:
     return start, stop
 
 
-def _edges(start: float, stop: float, bin_width: float) -> NDArray:
+def _edges(start: float, stop: float, bin_width: float, spikes: Any) -> NDArray:
     if not 0 < bin_width < np.inf:
         raise ValueError(f"bin_width: expected a positive number, got {bin_width}")
     n_bins = np.floor((float(stop) - float(start)) / bin_width + 1e-6)
     if not 1 <= n_bins < np.inf:
         raise ValueError(f"bin_width: no bin of {bin_width} fits between {start} and {stop}")
+    if library(spikes) == "pynapple":  # its bins are a whole number of nanoseconds wide
+        bin_width = round(bin_width, bins.DIGITS)
     return start + bin_width * np.arange(n_bins + 1)
 
 
-def _trains(spikes: Any) -> tuple[list[NDArray], bool]:
-    """Each unit's times, and whether there is an axis of units."""
-    is_ragged = isinstance(spikes, list | tuple) or getattr(spikes, "dtype", None) == np.dtype("O")
-    if isinstance(spikes, Mapping):
-        units = dict(spikes.items())
-    elif is_ragged and len(spikes) and hasattr(next(iter(spikes)), "__len__"):
-        units = dict(enumerate(spikes))
-    else:
-        return [_times("spikes", spikes)], False
-    return [_times(f"spikes[{key!r}]", v) for key, v in units.items()], True
+class _Units(NamedTuple):
+    """Each unit's sorted times, and the epochs in which it was recorded, if it declares any."""
+
+    trains: list[NDArray]
+    epochs: list[NDArray | None]
+    has_axis: bool
+
+    @classmethod
+    def of(cls, spikes: Any) -> "_Units":
+        is_ragged = isinstance(spikes, list | tuple) or getattr(spikes, "dtype", 0) == np.dtype("O")
+        if isinstance(spikes, Mapping):
+            units = dict(spikes.items())
+        elif is_ragged and len(spikes) and hasattr(next(iter(spikes)), "__len__"):
+            units = dict(enumerate(spikes))
+        else:
+            return cls([np.sort(_times("spikes", spikes))], [bins.declared_epochs(spikes)], False)
+        trains = [np.sort(_times(f"spikes[{key!r}]", unit)) for key, unit in units.items()]
+        if library(spikes) == "pynapple":
+            return cls(trains, [bins.declared_epochs(spikes)] * len(trains), True)
+        return cls(trains, [bins.declared_epochs(unit) for unit in units.values()], True)
+
+    @property
+    def shared_epochs(self) -> list[NDArray]:
+        """The epochs of all the units, if they agree."""
+        first, *rest = self.epochs or [None]
+        agree = all(other is first or np.array_equal(other, first) for other in rest)  # type: ignore[arg-type]
+        return [first] if agree and first is not None else []
+
+    def counts(self, windows: Bins, times: NDArray | None = None) -> NDArray:
+        """With the units last. A window is missing if it, or its own time, was not recorded."""
+
+        def covered(epochs: NDArray | None) -> NDArray:
+            if epochs is None:
+                return np.ones(windows.start.shape, bool)
+            return windows.within(epochs) & (times is None or bins.epoch_of(times, epochs) >= 0)
+
+        found = windows.spikes(self.trains)
+        if any(epochs is not None for epochs in self.epochs):
+            distinct = self.shared_epochs or self.epochs
+            found = bins.blanked(found, np.array([covered(epochs) for epochs in distinct]))
+        return np.moveaxis(found, 0, -1).copy() if self.has_axis else found[0]
 
 
-def _between(spikes: Any, edges: NDArray) -> NDArray:
-    """The spikes between neighbouring `edges`, which are (trials, bins + 1)."""
-    trains, has_units = _trains(spikes)
-    # 3 * 0.1 rounds to more than 0.3, yet a spike at 0.3 belongs to the bin that starts there.
-    edges = edges - 8 * np.spacing(np.abs(edges).max(initial=0))
-    found = np.empty((len(edges), edges.shape[1] - 1, len(trains)), np.int32)
-    for unit, train in enumerate(trains):
-        found[:, :, unit] = np.diff(np.searchsorted(np.sort(train), edges.astype(train.dtype)))
-    return found if has_units else found[:, :, 0]
+def _in_windows(spikes: Any, windows: Bins) -> NDArray:
+    if library(spikes) == "pynapple":
+        start, stop = np.round(windows[:2], bins.DIGITS)
+        windows = windows._replace(start=start, stop=stop)
+    return _Units.of(spikes).counts(windows)

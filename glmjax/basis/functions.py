@@ -1,4 +1,7 @@
-"""Bases of one variable. The arguments alone fix the columns, so new `x` gets the same ones."""
+"""Bases of one variable. The arguments alone fix the columns, so new `x` gets the same ones.
+
+A pynapple `Tsd` gives a `TsdFrame` with its times and epochs.
+"""
 
 from typing import Any
 
@@ -6,6 +9,7 @@ import numpy as np
 
 from .._types import NDArray
 from ..problem.arrays import numeric
+from ..problem.bins import timed_like
 
 
 def bspline(
@@ -22,7 +26,8 @@ def bspline(
     low, high = _bounds(bounds)
     size = _whole_set(n, degree, intercept)
     knots = np.pad(np.linspace(low, high, size - degree + 1), degree, mode="edge")
-    return BSpline(knots, np.eye(size), degree, extrapolate=False)(_variable(x))[:, size - n :]
+    columns = BSpline(knots, np.eye(size), degree, extrapolate=False)(_variable(x))
+    return timed_like(x, columns[:, size - n :])
 
 
 def cyclic(
@@ -36,7 +41,7 @@ def cyclic(
     size = _whole_set(n, degree, intercept)
     knots = period * np.arange(-degree, size + degree + 1) / size
     wrapped = np.eye(size)[np.arange(size + degree) % size]
-    return BSpline(knots, wrapped, degree)(_variable(x) % period)[:, size - n :]
+    return timed_like(x, BSpline(knots, wrapped, degree)(_variable(x) % period)[:, size - n :])
 
 
 def raised_cosine(x: Any, n: int, bounds: tuple[float, float], *, stretch: float = 0.0) -> NDArray:
@@ -53,7 +58,7 @@ def raised_cosine(x: Any, n: int, bounds: tuple[float, float], *, stretch: float
     if stretch:
         place = np.log(np.maximum(1 + stretch * place, 1e-300)) / np.log1p(stretch)
     distance = place[:, None] * (n - 1) - np.arange(n)
-    return (1 + np.cos(np.pi * np.clip(distance / 2, -1, 1))) / 2
+    return timed_like(x, (1 + np.cos(np.pi * np.clip(distance / 2, -1, 1))) / 2)
 
 
 def require_whole(argument: str, value: Any, least: float = -np.inf) -> None:

@@ -9,7 +9,9 @@ import numpy as np
 
 from .._types import NDArray
 from ..engine.information import variances
+from ..problem import bins
 from ..problem.arrays import Each, choose, numeric, require_rows
+from ..problem.epochs import is_spikes
 from .functions import bspline, raised_cosine, require_whole
 
 if TYPE_CHECKING:
@@ -106,22 +108,22 @@ class Lags:
         """The block for a signal that all members share: `(rows, channels * n)`.
 
         Args:
-            signal: `(rows,)` or `(rows, *channels)`. NaN marks a missing sample.
-            trial: A label for each row. No lag reaches across a change of label.
+            signal: `(rows,)` or `(rows, *channels)`. NaN marks a missing sample. A pynapple
+                signal brings its own `time`, no lag leaves its epochs, and the block keeps both.
+            trial: A label for each row, or an `IntervalSet`. No lag reaches into another trial.
             time: The time of each row. No lag reaches across a gap, which is a step of over 1.5
                 times the usual one, or a step back.
             pad: Take the signal as zero beyond an edge. By default the rows that would need it are
                 NaN, to be left out with `where=gj.basis.complete(X)`.
         """
-        columns = self._convolved("signal", signal, trial, time, pad)
-        return np.moveaxis(columns, 1, -1).reshape(len(columns), -1)
+        return self._shared("signal", signal, trial, time, pad)
 
     def history(
         self, counts: Any, *, trial: Any = None, time: Any = None, pad: bool = False
     ) -> NDArray:
         """Each member's own past, `(rows, n, *batch)`, for `gj.each`. See `stimulus`."""
         self._require_past()
-        return self._convolved("counts", counts, trial, time, pad)
+        return bins.timed_like(counts, self._convolved("counts", counts, trial, time, pad))
 
     def coupling(
         self, counts: Any, *, trial: Any = None, time: Any = None, pad: bool = False
@@ -131,7 +133,7 @@ class Lags:
         It holds each neuron's own past too, so it takes the place of `history`.
         """
         self._require_past()
-        return self.stimulus(numeric(counts, "counts"), trial=trial, time=time, pad=pad)
+        return self._shared("counts", counts, trial, time, pad)
 
     def filter(self, fit: "Fit", block: str, level: float = 0.95) -> Filter:
         """The filter that `fit` found for the named block of these columns."""
@@ -170,17 +172,24 @@ class Lags:
         if self.first < 1:
             raise ValueError("first: spikes must not predict their own bin; start at lag 1")
 
+    def _shared(self, argument: str, signal: Any, trial: Any, time: Any, pad: bool) -> NDArray:
+        columns = self._convolved(argument, signal, trial, time, pad)
+        return bins.timed_like(signal, np.moveaxis(columns, 1, -1).reshape(len(columns), -1))
+
     def _convolved(self, argument: str, signal: Any, trial: Any, time: Any, pad: bool) -> NDArray:
         """(rows, n, *channels). It is a direct sum, so that no spikes give exactly zero."""
         from scipy.ndimage import convolve1d
 
+        if is_spikes(signal):
+            raise ValueError(f"{argument}: count the spikes first, with .count(bin_size)")
         values = numeric(signal, argument)
         require_rows(argument, values, None)
         if not len(values) or np.isinf(values).any():
             raise ValueError(f"{argument}: expected one or more rows, none of them infinite")
         # Each unbroken run of rows gets an empty stretch on both sides that no lag can cross.
         reach = max(abs(self.first), abs(self.last))
-        places = np.arange(len(values)) + reach * np.cumsum(_run_starts(len(values), trial, time))
+        starts = _run_starts(len(values), signal, trial, time)
+        places = np.arange(len(values)) + reach * np.cumsum(starts)
         spaced = np.zeros((places[-1] + reach + 1, *values.shape[1:]))
         spaced[places] = values
         is_missing = np.isnan(spaced)
@@ -229,22 +238,39 @@ def _stretch(n_lags: int, n: int) -> float:
     return float(stretch[spacing >= 1].max(initial=0))
 
 
-def _run_starts(n_rows: int, trial: Any, time: Any) -> NDArray:
+def _run_starts(n_rows: int, signal: Any, trial: Any, time: Any) -> NDArray:
+    """The rows that follow a change of trial or epoch, or a gap."""
+
     def column(argument: str, values: NDArray) -> NDArray:
         if values.shape != (n_rows,):
             raise ValueError(f"{argument}: expected shape ({n_rows},), got {values.shape}")
         return values
 
-    starts = np.arange(n_rows) == 0
-    if trial is not None:
+    clocks = [value for value in (time, signal, trial) if bins.has_times(value)]
+    supports = [epochs for epochs in map(bins.declared_epochs, clocks) if epochs is not None]
+    if clocks and (time is None or time is clocks[0]):
+        time = clocks[0].t
+    breaks = np.zeros(n_rows - 1, bool)
+    if bins.is_epochs(trial):
+        if time is None:
+            raise ValueError("trial: epochs need a signal with times, such as a Tsd, or time=")
+        supports.append(trial.values)
+    elif trial is not None:
         trial = column("trial", np.asarray(trial))
-        starts[1:] |= trial[1:] != trial[:-1]
+        breaks |= trial[1:] != trial[:-1]
     if time is not None and n_rows > 1:
-        steps = np.diff(column("time", numeric(time, "time")).astype(float))
+        times = column("time", numeric(time, "time")).astype(float)
+        steps = np.diff(times)
         if not np.isfinite(steps).all() or np.median(steps) <= 0:
             raise ValueError("time: expected finite times that increase within each trial")
-        starts[1:] |= (steps <= 0) | (steps > 1.5 * np.median(steps))
-    return starts
+        breaks |= (steps <= 0) | bins.crossings(clocks[0].t if clocks else times, supports)
+        if bins.changes_rate(steps[~breaks]):
+            raise ValueError(
+                "time: the sampling rate changes, so a lag of so many bins is no one length of "
+                "time; resample to equal bins, as with .bin_average(bin_size)"
+            )
+        breaks = bins.gaps(steps, breaks)[0]
+    return np.append(True, breaks)
 
 
 def complete(X: Any) -> NDArray:

@@ -15,6 +15,7 @@ import numpy as np
 
 from ._types import Array
 from .compiling import Function
+from .keeping import keep
 from .tracing import freeze_elementwise
 
 
@@ -43,7 +44,7 @@ class Link:
             return self
         functions = {key: getattr(self, key) for key in ("inverse", "log_mean", "log_complement")}
         traced: Any = {key: freeze_elementwise(f, 1) for key, f in functions.items() if f}
-        return replace(self, **traced)
+        return replace(self, link=keep(self.link), **traced)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         return (_builtin, (self.name,)) if self.is_builtin else super().__reduce_ex__(protocol)

@@ -1,7 +1,8 @@
 """Freeze a user's function as the operations that it performs now.
 
-Compiled programs are cached by those operations and the values that they capture, so an edited
-function is never served a stale program and an unchanged one never compiles twice.
+Compiled programs are cached by those operations, their derivative rules and the values that they
+capture, so an edited function is never served a stale program and an unchanged one never compiles
+twice.
 """
 
 import hashlib
@@ -14,7 +15,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from .keeping import keep
+
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}  # new at every trace
+_ORDERS = 2  # of the rules that are listed: a rule that calls its own function has no last one
 
 
 @cache
@@ -55,7 +59,7 @@ class Traced:
         self.shapes = tuple(listing.shapes)
         self.constants = tuple(listing.constants.items())
         self.result = listing.results[0]
-        self._key = (self.operations, self.shapes, self.constants, self.result)
+        self._key = (self.operations, self.shapes, self.constants, self.result, *listing.rules)
         self._hash = hash(self._key)
 
     def __call__(self, *arguments: Any) -> jax.Array:
@@ -92,9 +96,9 @@ class Traced:
         earlier._hold(_map_constants(self._closed, lambda value: next(constants, value)))
         if earlier.digest != snapshot.digest:
             raise ValueError(
-                "executor: a function does other operations on the worker than it did in the "
-                "fit. Fit again if you have edited it or what it calls, and give the workers "
-                "the same code and the same version of JAX"
+                "model: a function of the model, family or link now does other operations than it "
+                "did in the fit. Fit again if you have edited it or what it calls, and give any "
+                "workers the same code and the same version of JAX"
             )
         return earlier
 
@@ -137,17 +141,24 @@ class Elementwise(NamedTuple):
 
 
 def freeze_elementwise(function: Callable[..., Any], n_arguments: int) -> Elementwise:
-    return Elementwise(Traced(function, *[np.float64(0.5)] * n_arguments))
+    return Elementwise(Traced(keep(function), *[np.float64(0.5)] * n_arguments))
 
 
 class _Listing:
     """A jaxpr as one flat list of operations, with nested `jit` calls written out."""
 
-    def __init__(self, closed: Any) -> None:
+    def __init__(self, closed: Any, orders: int = _ORDERS) -> None:
+        self.orders = orders
+        self.rules: list[Any] = []  # of the custom derivatives, each with its place
         self.operations: list[Operation] = []
         self.shapes: list[tuple[int, ...]] = []
         self.constants: dict[int, tuple[str, bytes]] = {}
         self.results = self._inline(closed, [self._new(v.aval.shape) for v in closed.jaxpr.invars])
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        parts = self.operations, self.constants.items(), self.results, self.rules
+        return tuple(map(tuple, parts))
 
     def _new(self, shape: tuple[int, ...]) -> int:
         self.shapes.append(shape)
@@ -172,22 +183,47 @@ class _Listing:
 
         for equation in jaxpr.eqns:
             name, inputs = equation.primitive.name, read(equation.invars)
+            if name in ("custom_jvp_call", "custom_vjp_call") and self.orders:
+                self.rules.append((len(self.operations), _rule(equation, self.orders - 1)))
             if name in ("jit", "custom_jvp_call"):
                 body = equation.params["jaxpr" if name == "jit" else "call_jaxpr"]
                 outputs = self._inline(body, inputs)
             else:
                 outputs = [self._new(variable.aval.shape) for variable in equation.outvars]
-                settings = tuple(_settings(equation.params))
+                settings = tuple(_settings(equation.params, self.orders))
                 self.operations.append(Operation(name, tuple(inputs), tuple(outputs), settings))
             numbers |= zip(equation.outvars, outputs, strict=True)
         return read(jaxpr.outvars)
 
 
-def _settings(params: dict[str, Any]) -> Iterator[Any]:
+def _rule(equation: Any, orders: int) -> Any:
+    """What a custom derivative does. JAX traces it only on demand, so it is demanded here."""
+    params, shapes = equation.params, [atom.aval for atom in equation.invars]
+    n_captured = params["num_consts"]
+
+    def pulled_back(*values: Any) -> Any:
+        def call(*arguments: Any) -> Any:
+            options = equation.primitive.get_bind_params(params)
+            return equation.primitive.bind(*values[:n_captured], *arguments, **options)
+
+        results, pull = jax.vjp(call, *values[n_captured:])
+        return pull(results)
+
+    try:
+        if "bwd" in params:
+            return _Listing(jax.make_jaxpr(pulled_back)(*shapes), orders).key
+        are_zero = [False] * (len(shapes) - n_captured)
+        jaxpr, consts, _ = params["jvp_jaxpr_fun"].call_wrapped(*are_zero)
+        return _Listing(_core().ClosedJaxpr(jaxpr, consts), orders).key
+    except Exception:  # a rule that cannot run does no harm until a fit needs it, and then raises
+        return None
+
+
+def _settings(params: dict[str, Any], orders: int) -> Iterator[Any]:
     for key, value in params.items():
         for item in value if key == "branches" else [value]:
             if hasattr(item, "eqns"):
-                body = _Listing(item if hasattr(item, "jaxpr") else _core().ClosedJaxpr(item, []))
-                yield tuple(body.operations), tuple(body.constants.items()), tuple(body.results)
+                body = item if hasattr(item, "jaxpr") else _core().ClosedJaxpr(item, [])
+                yield _Listing(body, orders).key
             elif key not in _DERIVATIVE_RULES:
                 yield key, repr(item)

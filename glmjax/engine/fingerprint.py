@@ -1,22 +1,19 @@
 """A digest of some work that is the same in every process. A pickle's bytes are not."""
 
 import dataclasses
-import dis
 import hashlib
-import sys
 import types
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
+from ..keeping import global_names, is_users
 from ..models.model import Model
 from ..tracing import Traced
 
 _PLAIN = (type(None), bool, int, float, complex, str, bytes, slice, range, np.generic, np.dtype)
-_LIBRARIES = {"site-packages", "dist-packages"}
 _FOR_THE_CALLER = {"encode", "schedule"}  # fields that have no bearing on a chunk's result
 
 
@@ -89,18 +86,8 @@ def _parts(value: Any) -> Any:
 def _function_parts(function: types.FunctionType) -> Iterator[Any]:
     """A function that is not traced, such as a start rule, with the values that it captures."""
     yield function.__name__, function.__closure__, function.__defaults__, function.__kwdefaults__
-    package, code = (function.__module__ or "").partition(".")[0], function.__code__
-    if package == "glmjax":
+    if (function.__module__ or "").partition(".")[0] == "glmjax":
         return
-    yield code
-    # A library's globals hold its caches and lead on to all the rest of it.
-    is_installed = not _LIBRARIES.isdisjoint(Path(code.co_filename).parts)
-    if not is_installed and package not in sys.stdlib_module_names:
-        yield [function.__globals__.get(name) for name in _global_names(code)]
-
-
-def _global_names(code: types.CodeType) -> Iterator[str]:
-    yield from (op.argval for op in dis.get_instructions(code) if op.opname == "LOAD_GLOBAL")
-    for inner in code.co_consts:
-        if isinstance(inner, types.CodeType):
-            yield from _global_names(inner)
+    yield function.__code__
+    if is_users(function):  # a library's globals hold its caches and lead on to all the rest of it
+        yield [function.__globals__.get(name) for name in global_names(function.__code__)]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from .._types import Array, NDArray
+from ..keeping import keep
 from ..links import Link, Mean
 from ..tracing import Elementwise, freeze_elementwise
 from .base import Distribution, Fitted, Shape
@@ -35,7 +36,7 @@ class Family:
     name: str = "custom"
 
     def frozen(self) -> "Custom":
-        """This family with the values that its density captures now."""
+        """This family with the values that its functions capture now."""
         if unknown := set(self.bounds) - set(self.shapes):
             raise ValueError(f"bounds: {sorted(unknown)} are not among the family's shapes")
         shapes = []
@@ -45,7 +46,8 @@ class Family:
                 Shape(name, -np.inf if low is None else low, np.inf if high is None else high)
             )
         density = freeze_elementwise(self.log_density, 2 + len(shapes))
-        return Custom(self.name, False, density, tuple(shapes), tuple(self.shapes.values()), self)
+        starts = tuple(self.shapes.values())
+        return Custom(self.name, False, density, tuple(shapes), starts, keep(self.sample))
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Custom(Distribution):
     density: Elementwise | None = None
     declared: tuple[Shape, ...] = ()
     starts: tuple[float, ...] = ()
-    source: Any = field(default=None, compare=False)
+    sample: Any = field(default=None, compare=False)
 
     has_expected_information = False
 
@@ -69,7 +71,7 @@ class Custom(Distribution):
         return np.tile(np.array(self.starts, dtype=float), (len(y), 1))
 
     def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:
-        if self.source.sample is None:
+        if self.sample is None:
             raise ValueError(f"family: to simulate {self.name}, give gj.Family a sample function")
         mean = np.broadcast_to(fitted.mean, size)
-        return np.asarray(self.source.sample(rng, mean, *fitted.shape), dtype=float)
+        return np.asarray(self.sample(rng, mean, *fitted.shape), dtype=float)

@@ -13,6 +13,7 @@ from .. import models
 from .._types import Array, NDArray
 from ..compiling import compiled
 from ..derivatives import jacobian
+from ..keeping import keep
 from ..models.model import Model
 from .arrays import (
     Each,
@@ -109,9 +110,28 @@ class Curve:
             raise ValueError(f"x: expected rows of shape {wanted}, as in the fit, got {given}")
         function = self.function
         if not function.is_rowwise and inputs[0].shape[1] != self.n_rows:
-            function = _freeze(self.model, self.layout, self.reading, inputs, self.n_predictors)
+            function = self._traced_on(inputs)
         inputs, blank = _cleaned(inputs, self.reading, function, None)
         return replace(self, function=function, inputs=inputs, blank=blank)
+
+    def _traced_on(self, inputs: Sequence[NDArray]) -> Function:
+        """A function that links its rows has a trace for each number of them."""
+
+        def trace(inputs: Sequence[NDArray]) -> Function:
+            try:
+                return _freeze(self.model, self.layout, self.reading, inputs, self.n_predictors)
+            except Exception as error:
+                raise ValueError(
+                    f"model: it was fitted to {self.n_rows} rows, and on {inputs[0].shape[1]} it "
+                    f"now raises {error!r}; whatever has a value for each row belongs in x"
+                ) from error
+
+        if trace(self.inputs).traced.digest != self.function.traced.digest:
+            raise ValueError(
+                "model: something that it reads has changed since the fit, so it can be evaluated "
+                f"only on {self.n_rows} rows, as it was then; undo the change or fit again"
+            )
+        return trace(inputs)
 
     def eta(self, theta: NDArray) -> NDArray:
         """The predictors, (members, predictors, rows)."""
@@ -260,13 +280,17 @@ jax.tree_util.register_pytree_node(  # so that a jitted function can take it
 )
 
 
+def _is_ready_made(model: Model) -> bool:
+    return getattr(models, model.name, None) is model
+
+
 def _freeze(
     model: Model, layout: Layout, reading: Reading, inputs: Sequence[NDArray], n_predictors: int
 ) -> Function:
     shapes = tuple((name, index.shape) for name, index in layout.groups.items())
     forms = tuple(jax.ShapeDtypeStruct(values.shape[1:], values.dtype) for values in inputs)
     # A user's function may have changed since its last call, and a ready-made one cannot.
-    trace = _trace_once if getattr(models, model.name, None) is model else _trace
+    trace = _trace_once if _is_ready_made(model) else _trace
     return trace(model, shapes, reading, forms, n_predictors)
 
 
@@ -314,7 +338,9 @@ def read_curve(
     used: NDArray,
 ) -> Curve:
     """Bind `model` to a checked copy of `x`. `shapes` are those of any array parameters."""
-    entries, errors = _entries(x), []
+    entries, errors, function_given = _entries(x), [], model.function
+    if not _is_ready_made(model):
+        model = replace(model, function=keep(model.function), start=keep(model.start))
     names = [parameter.name for parameter in model.parameters]
     if not names:
         raise ValueError("model: it has no parameters after x")
@@ -333,4 +359,4 @@ def read_curve(
         return Curve(model, function, layout, reading, inputs, n_predictors, blank)
     has_several = len(reading.keys) > 1 + bool(reading.levels)
     context = f". x has the entries {list(reading.keys)}" if has_several else ""
-    raise ValueError(f"{explain(errors, model.function)}{context}")
+    raise ValueError(f"{explain(errors, function_given)}{context}")

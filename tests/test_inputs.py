@@ -149,8 +149,7 @@ def test_spike_times_are_counted_in_the_bins_of_x(nap, X, Y):
     wanted = poisson(X, Y, where=(TIMES < 8) | (TIMES > 12)).coef
     assert_allclose(poisson(x.restrict(epochs), spikes).coef, wanted)
     assert_allclose(poisson(x, spikes.restrict(epochs), where=epochs).coef, wanted)
-    with pytest.raises(ValueError, match="y: its time support does not cover"):
-        poisson(x, spikes.restrict(epochs))
+    assert_allclose(poisson(x, spikes.restrict(epochs)).coef, wanted)
     with pytest.raises(ValueError, match="x must be a Tsd"):
         poisson(X, spikes)
 

@@ -94,7 +94,7 @@ def test_simple_formulas_are_multiplied_out_as_by_formulaic(rng, frame, formula,
         return found.columns.names, terms, levels, found.shared, found.encode(frame.iloc[[9, 0]])
 
     with monkeypatch.context() as patch:
-        patch.delattr(Encoding, "_by_formulaic")
+        patch.delattr("glmjax.problem.encoding.by_formulaic")
         quick = encoded()
     monkeypatch.setattr("glmjax.problem.encoding.multiplied_out", lambda *_: None)
     general = encoded()
@@ -258,3 +258,276 @@ def test_a_loaded_encoding_runs_only_plain_terms(frame, term):
     state = design("~ x", frame).encode.state() | {"terms": [[[term, "python"]]]}
     with pytest.raises(ValueError, match="a loaded fit runs only"):
         Encoding.from_state(state)(frame)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I(x > 2)",
+        "I(~(x > 2) + (x > 1.5))",
+        "C(x > 2, Sum)",
+        "I((x > 2).astype(int))",
+        "np.where(x > 2, 'fast', 'slow')",
+        "np.select([x > 2.5, x > 1.5], [2, 1])",
+        "C(np.digitize(x, [1.5, 2.5]))",
+        "I(group != 'a')",
+        "group.str.startswith('a')",
+        "group.isin(['a', 'b'])",
+        "I(x > np.median(x))",
+        "x.apply(lambda v: v > 2)",
+        "bs(x, df=3, degree=0)",
+        "cr(x, df=3, constraints='center')",
+        "cc(x, df=3, constraints='center')",
+        "poly(x > 2, 1)",
+    ],
+)
+def test_a_row_is_missing_wherever_an_input_is(frame, term):
+    used = np.arange(N) != 3
+    gappy = frame.assign(x=frame.x.where(used), group=frame.group.where(used))
+    formula = Formula.parse(f"~ {term}", gappy, {})
+    found = formula.design(True, False, (), used[None])
+    assert_allclose(found.shared[used], design(f"~ {term}", frame[used]).shared, atol=1e-12)
+    assert list(np.isnan(found.encode(gappy[2:5])).any(1)) == [False, True, False]
+    assert np.isnan(found.encode({"x": [None], "group": [None]})).all()
+    with pytest.raises(ValueError, match=r"row 3 of .*(x|group).* NaN"):
+        design(f"~ {term}", gappy)
+
+
+@pytest.mark.parametrize(
+    ("text", "wanted"),  # R's &, |, !, +, ifelse and is.na
+    [
+        ("(x > 1) & (z > 1)", [0, np.nan, 1, 0]),
+        ("(x > 1) | (z > 1)", [np.nan, 1, 1, 0]),
+        ("~flag", [np.nan, 0, 1, 0]),
+        ("(x > 1) + (z > 1)", [np.nan, np.nan, 2, 0]),
+        ("np.where(z > 1, x, 0)", [0, np.nan, 2, 0]),
+        ("np.where(x.isna(), 7, x)", [7, 7, 2, 0]),
+        ("x.fillna(7) > 1", [1, 1, 1, 0]),
+        ("lag(z > 1)", [np.nan, 0, 1, 1]),
+        ("Y > 1", [[np.nan, 1], [0, 1], [0, np.nan], [1, 0]]),
+        ("unit == 720575940612345678", [1, 0, 0, 0]),
+        ("exp10(z) + log(8, 2)", [4, 103, 103, 4]),
+    ],
+)
+def test_expressions_have_three_truth_values(text, wanted):
+    data = {
+        "x": [None, None, 2, 0],
+        "z": [0, 2, 2, 0],
+        "flag": [None, True, False, True],
+        "Y": np.array([[np.nan, 2], [0, 2], [0, np.nan], [2, 0]]),
+        "unit": 720575940612345678 + np.arange(4),
+    }
+    assert_allclose(Formula.parse("~ z", data, {}).evaluate("weights", text), wanted)
+
+
+def test_missing_values_in_responses_and_keywords(frame):
+    gappy = frame.assign(w=frame.w.where(np.arange(N) > 9))
+    wanted = poisson("count ~ x", frame[10:][frame.w[10:] <= 1]).coef
+    assert_allclose(poisson("count ~ x", gappy, where="~(w > 1)").coef, wanted)
+    assert poisson("I(w > 1) + I(count * (w != 1)) ~ x", gappy).nobs.tolist() == [N - 10] * 2
+    for keyword in ("weights", "offset"):
+        with pytest.raises(ValueError, match=f"{keyword}: .* row 0"):
+            poisson("count ~ x", gappy, **{keyword: "np.where(w > 1, 1, 2)"})
+
+
+@pytest.mark.parametrize("where", ["x > 2 & flag", "x > 2 and flag", "x > 2 | side == 10"])
+def test_conditions_need_brackets(frame, where):
+    with pytest.raises(ValueError, match=r"\(x > 1\) & \(x < 2\)"):
+        poisson("count ~ x", frame.assign(flag=frame.w > 1), where=where)
+
+
+def test_callers_series_in_a_keyword_is_never_paired_wrongly(frame):
+    is_fast = frame.x > 2
+    wanted = poisson("count ~ x", frame[is_fast & (frame.w > 1)]).coef
+    assert_allclose(
+        gj.glm("count ~ x", frame, family="poisson", where="is_fast & (w > 1)").coef, wanted
+    )
+    with pytest.raises(ValueError, match="by label"):
+        gj.glm("count ~ x", frame, where="(frame.x > 2) & (w > 1)")
+    is_fast = is_fast.sort_index()
+    with pytest.raises(ValueError, match="index"):
+        gj.glm("count ~ x", frame, where="is_fast & (w > 1)")
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *(f"count ~ w + {t}" for t in ["x**2", "x^2", "x:x", "x*x", "(x - 1)**2", "log(x)^3"]),
+        *(
+            f"count ~ w {t}"
+            for t in ["- x", "- 3", "- w.mean()", "+ x**-1", "+ C(side) + I(side^2)"]
+        ),
+        *(f"{response} ~ x" for response in ["count - w", "count**2", "count / w", "count + 1"]),
+    ],
+)
+def test_arithmetic_outside_i_is_refused(frame, formula):
+    with pytest.raises(ValueError, match=r"I\("):
+        poisson(formula, frame)
+
+
+def test_the_algebra_of_terms_stays(frame):
+    def terms(formula):
+        return list(design(formula, frame[["x", "w", "side"]]).terms)
+
+    assert terms("~ (x + w)**2") == terms("~ (x + w)^2") == ["x", "w", "x:w"]
+    assert terms("side ~ .^2 - w:x") == terms("side.abs() ~ .") == ["x", "w"]
+    assert terms("side ~ . - w - side") == ["x"]
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "I((x - x.mean()) / np.std(x))",
+        "I(x / max(x) - x[0] + x.iloc[-1])",
+        "I(x - x[group == 'a'].median())",
+        "np.clip(x, *np.percentile(x, [10, 90]))",
+        "bs(x, knots=np.quantile(x, [0.3, 0.5, 0.7]))",
+        "I(center(x) * center(x))",
+        "I(center(`other count`) * `other count`) + scale(Q('other count'))",
+        "np.clip(x, a_min=w, a_max=9)",
+        "group.map(x.groupby(group).mean())",
+        "pd.cut(x, [0, 1.5, 2, 3])",
+    ],
+)
+def test_statistics_of_the_fits_frame_are_kept(frame, term):
+    found = design(f"~ {term}", frame, pd=pd)
+    assert_allclose(found.encode(frame[5:8]), found.shared[5:8, 1:])
+
+
+def test_kept_statistics_are_right_and_survive_saving(frame):
+    encode = reloaded(design("~ I((x - x.mean()) / np.std(x)) + I(w - w[0])", frame).encode)
+    wanted = [[(9 - frame.x.mean()) / frame.x.std(ddof=0), 4 - frame.w.iloc[0]]]
+    assert_allclose(encode({"x": 9, "w": 4}), wanted)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "x.rank()",
+        "np.cumsum(x)",
+        "pd.cut(x, 3)",
+        "C(pd.qcut(x, 3, labels=False))",
+        "I(x - x.groupby(group).transform('mean'))",
+        "np.arange(len(x))",
+        "to_peak(side)",
+        "scale(x)",
+    ],
+)
+def test_terms_that_depend_on_other_rows_refuse_a_new_frame(frame, term):
+    scope = {"pd": pd, "to_peak": lambda v: v / v.max(), "scale": lambda v: v - v.mean()}
+    found = design(f"~ {term}", frame, **scope)
+    assert_allclose(found.encode(frame), found.shared[:, 1:])
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        found.encode(frame[5:50])
+
+
+def test_a_lag_runs_along_the_new_frame(frame):
+    fit = poisson("count ~ lag(x) + w.diff()", frame, where=np.arange(N) > 0)
+    assert_allclose(fit.predict(frame[5:9]), [np.nan, *fit.predict()[6:9]])
+
+
+def test_a_new_frame_brings_its_offset_and_exposure(frame, tmp_path):
+    options = {"exposure": "w", "offset": "log(side / side.mean())"}
+    fit = poisson("count + `other count` ~ x", frame, **options)
+    fit.save(tmp_path / "fit.npz")
+    new, wanted = frame[4:9], fit.predict()[4:9]
+    for one in (fit, gj.load(tmp_path / "fit.npz")):
+        assert_allclose(one.predict(new), wanted)
+        assert_allclose(one.predict(new, **options), wanted)
+        assert_allclose(one["count"].predict(new.assign(w=2 * new.w)), 2 * wanted[:, 0])
+        assert_allclose(one.predict(new, exposure="2 * w"), 2 * wanted)
+        assert_allclose(one.predict(new[["x", "side"]], exposure=1), wanted / new[["w"]].to_numpy())
+        assert_allclose(one.predict_interval(new), np.asarray(fit.predict_interval())[4:9])
+        with pytest.raises(ValueError, match=r"lacks the columns \['w'\].*exposure=1"):
+            one.predict(new[["x", "side"]])
+    plain = gj.glm(frame[["x"]], frame["count"], family="poisson", exposure=frame.w)
+    assert_allclose(plain.predict(new, exposure="w"), plain.predict()[4:9])
+
+
+@pytest.mark.parametrize("term", ["dose", "C(dose)", "C(dose, Sum)"])
+def test_numbers_find_their_levels(term):
+    polars = pytest.importorskip("polars")
+    data = {"x": [1] * 4, "dose": pd.Categorical([0.3, 2, 0.1, 0.3])}
+    found = design(f"~ {term}", data)
+    for encode in (found.encode, reloaded(found.encode)):
+        for dose in [
+            [0.1 + 0.2, 2],
+            np.float32([0.3, 2]),
+            pd.Categorical([0.3, 2], [2, 5, 0.3]),
+            polars.Series(["0.3", "2"], dtype=polars.Categorical),
+        ]:
+            assert_allclose(encode({"dose": dose}), found.shared[:2, 1:])
+        with pytest.raises(ValueError, match=r"level 0\.31"):
+            encode({"dose": [0.31]})
+
+
+def test_a_new_column_takes_the_type_of_the_fits():
+    size = pd.Categorical(["small", "large", "medium"], ["small", "medium", "large"], ordered=True)
+    encode = design(
+        "~ x + I(size > 'small') + size.cat.codes", {"x": [1, 2, 3], "size": size}
+    ).encode
+    assert_allclose(encode({"x": pd.Categorical([5]), "size": ["large"]}), [[5, 1, 2]])
+    assert design("~ C(x)", {"x": [0.3, 0.1 + 0.2, 1]}).columns.names[1:] == ("C(x)[T.1.0]",)
+
+
+def test_listed_levels_order_a_response():
+    formula = Formula.parse("C(y, levels=['no', 'maybe', 'yes']) ~ 1", {"y": ["yes", "no"]}, {})
+    assert list(formula.response().codes) == [2, 0]
+
+
+DAYS = pd.Series(pd.to_datetime(["2021-03-02", "2021-03-01", "2021-03-05"]))
+
+
+@pytest.mark.parametrize("term", ["x", "center(x)", "poly(x, 2)"])
+def test_times_are_not_numbers(term):
+    for x in (DAYS, DAYS.dt.date, DAYS.dt.tz_localize("Asia/Tokyo"), DAYS - DAYS[0], DAYS.dt.time):
+        with pytest.raises(ValueError, match="dates, times and durations"):
+            design(f"~ {term}", {"x": x})
+
+
+@pytest.mark.parametrize(
+    ("term", "wanted"),
+    [
+        ("C(x)", [[1, 0], [0, 0], [0, 1]]),
+        ("I((x - x.min()).dt.total_seconds() + x.dt.day)", [[86402], [1], [345605]]),
+        ("I(x > '2021-03-01')", [[1], [0], [1]]),
+        ("I((x - x.min()) / np.timedelta64(1, 'D'))", [[1], [0], [4]]),
+    ],
+)
+def test_dates_as_levels_and_in_expressions(term, wanted):
+    polars = pytest.importorskip("polars")
+    forms = [
+        DAYS,
+        DAYS.astype("datetime64[ns]"),
+        list(DAYS.dt.date),
+        polars.Series(DAYS.dt.date.tolist()),
+    ]
+    for x in forms:
+        found = design(f"~ {term}", {"x": x})
+        assert_allclose(found.shared[:, 1:], wanted)
+        encode = reloaded(found.encode)
+        for new in [*forms, DAYS.astype(str)]:
+            assert_allclose(encode({"x": new[2:]}), wanted[2:])
+        assert np.isnan(encode({"x": [pd.NaT, DAYS[0]]})[0]).all()
+
+
+def test_dates_compare_with_dates_and_keep_their_zone():
+    polars = pytest.importorskip("polars")
+    found = design("~ I(x == day) + x.isin(['2021-03-05'])", {"x": DAYS}, day=DAYS[0].date())
+    assert_allclose(found.shared[:, 1:], [[1, 0], [0, 0], [0, 1]])
+    tokyo = polars.Series(DAYS.to_numpy()).dt.replace_time_zone("Asia/Tokyo")
+    found = design("~ x.dt.day", {"x": tokyo})
+    assert_allclose(found.shared[:, 1], [2, 1, 5])
+    assert_allclose(found.encode({"x": tokyo.dt.convert_time_zone("UTC")})[:, 0], [2, 1, 5])
+
+
+def test_a_state_of_format_1_gives_the_same_columns():
+    state = {
+        "formula": "~ center(`a b`)",
+        "terms": [[["1", "literal"]], [["center(`a b`)", "python"]]],
+        "variables": ["a b"],
+        "constants": {"pairs": []},
+        "levels": {"pairs": []},
+        "transforms": {"pairs": [["center(a_b)", {"pairs": [["center", 2.0], ["scale", None]]}]]},
+    }
+    assert_allclose(Encoding.from_state(state)({"a b": [5, 6]}), [[3], [4]])

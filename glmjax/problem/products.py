@@ -1,30 +1,24 @@
-"""The columns of a simple formula, multiplied out in NumPy.
+"""The columns of a formula's terms, multiplied out from the values of their factors.
 
 formulaic spends milliseconds in pandas on any table. Where the factors are numbers, standard
 transforms or categories in treatment coding, it is only asked, once, which columns the terms have.
 """
 
-import copy
 import functools
-import re
-from collections import ChainMap
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._types import NDArray
-from .expressions import INTERCEPT, Term, as_formula, is_numerical, standard_names
-
-_CATEGORY = re.compile(r"C\((\w+)\)")
+from .arrays import numeric
+from .categories import Categories
+from .expressions import INTERCEPT, Term, as_formula
 
 
 class Encoded(NamedTuple):
     matrix: NDArray  # with the intercept, where there is one
     structure: Any  # formulaic's account of each term's columns
-    categories: Mapping[str, Any]  # each categorical factor's values, as a pandas Series
-    levels: Mapping[str, list[Any]]
-    transforms: Mapping[str, Any]
 
 
 class _Columns(NamedTuple):
@@ -36,75 +30,52 @@ class _Columns(NamedTuple):
     spans_intercept: bool = False
 
 
-def multiplied_out(
-    terms: tuple[Term, ...],
-    vectors: Mapping[str, Any],
-    known_levels: Mapping[str, list[Any]],
-    transforms: Mapping[str, Any],
-) -> Encoded | None:
-    """What formulaic makes of these pandas Series; None where that takes more than products."""
-    factors = dict(factor for term in terms if term != INTERCEPT for factor in term)
-    if not factors or not all(_is_simple(*factor, vectors) for factor in factors.items()):
+def by_formulaic(terms: tuple[Term, ...], values: Mapping[str, Any], n_rows: int) -> Encoded:
+    import pandas as pd
+    from formulaic import ModelSpec
+    from formulaic.transforms import C
+
+    context = dict(values)
+    for text, value in values.items():
+        if isinstance(value, Categories):
+            column = pd.Series(
+                pd.Categorical.from_codes(value.codes, pd.Index(value.found, object))
+            )
+            context[text] = C(column, value.contrasts, spans_intercept=value.spans_intercept)
+    # Dropping rows would part them from their weights.
+    spec = ModelSpec(as_formula(terms), na_action="ignore", output="numpy")
+    matrix = spec.get_model_matrix(pd.DataFrame(index=range(n_rows)), context=context)
+    return Encoded(numeric(matrix.__wrapped__, "terms").astype(float), matrix.model_spec.structure)
+
+
+def multiplied_out(terms: tuple[Term, ...], values: Mapping[str, Any]) -> Encoded | None:
+    """What `by_formulaic` gives; None where that takes more than products."""
+    from formulaic.utils.cast import as_columns
+
+    if not values or any(text not in values for t in terms if t != INTERCEPT for text, _ in t):
         return None
-    codings, categories, levels, columns = {}, {}, {}, []  # a coding is (columns, rows)
-    transforms = copy.deepcopy(dict(transforms))
-    for text, method in factors.items():
-        category = _CATEGORY.fullmatch(text) if method == "python" else None
-        if method == "python" and not category:
-            codings[text], own = _transformed(text, vectors, transforms)
-        elif (values := vectors[category[1] if category else text]).dtype.kind not in "biufO":
-            return None
-        elif category or values.dtype.kind == "O":
-            categories[text] = values
-            levels[text], codings[text] = _indicators(values, known_levels.get(text))
-            own = _Columns(text, tuple(map(format, levels[text])), is_category=True)
+    codings, columns = {}, []  # a coding is (columns, rows)
+    for text, value in values.items():
+        notes = getattr(value, "__formulaic_metadata__", None)
+        if isinstance(value, Categories):
+            if value.contrasts is not None or not value.spans_intercept or not value.found:
+                return None
+            codings[text] = np.arange(len(value.found))[:, None] == value.codes
+            columns.append(_Columns(text, tuple(map(format, value.found)), is_category=True))
+        elif notes is None and np.ndim(value) == 1:
+            codings[text] = value[None]
+            columns.append(_Columns(text, ()))
+        elif notes and isinstance(block := as_columns(value), dict):
+            codings[text] = np.stack(list(block.values())).astype(float, casting="same_kind")
+            columns.append(_Columns(text, tuple(map(format, block)), False, notes.spans_intercept))
         else:
-            codings[text], own = values.to_numpy(float)[None], _Columns(text, ())
-        columns.append(own)
+            return None
+    if any(len(set(own.labels)) < len(own.labels) for own in columns):
+        return None
     structure = _structure(terms, tuple(columns))
     matrix = _products(structure, codings)
     is_complete = matrix.shape[1] == sum(len(term.columns) for term in structure)
-    return Encoded(matrix, structure, categories, levels, transforms) if is_complete else None
-
-
-def _is_simple(text: str, method: str, vectors: Mapping[str, Any]) -> bool:
-    if method != "python":
-        return method == "lookup" and text in vectors
-    if category := _CATEGORY.fullmatch(text):
-        return category[1] in vectors and "C" not in vectors
-    return is_numerical(text, tuple(vectors))
-
-
-def _transformed(
-    text: str, vectors: Mapping[str, Any], transforms: dict[str, Any]
-) -> tuple[NDArray, _Columns]:
-    """An expression's columns. What it learns from the data goes into `transforms`."""
-    from formulaic.utils.cast import as_columns
-    from formulaic.utils.stateful_transforms import stateful_eval
-
-    result = stateful_eval(text, ChainMap({**vectors}, standard_names()), None, transforms, None)
-    values = as_columns(result)
-    if not isinstance(values, dict):
-        coding, columns = np.stack([getattr(values, "__wrapped__", values)]), _Columns(text, ())
-    else:
-        spans_intercept = result.__formulaic_metadata__.spans_intercept
-        coding = np.stack(list(values.values()))
-        columns = _Columns(text, tuple(map(format, values)), False, spans_intercept)
-    return coding.astype(float, casting="same_kind"), columns
-
-
-def _indicators(values: Any, levels: list[Any] | None) -> tuple[list[Any], NDArray]:
-    """The levels, and for each of them which rows have it."""
-    import pandas as pd
-
-    if isinstance(values.dtype, pd.CategoricalDtype):
-        codes, found = values.array.codes, values.dtype.categories.tolist()
-    else:
-        codes, unique = pd.factorize(values.to_numpy(), sort=True)
-        found = unique.tolist()
-    levels, numbers = levels or found, {level: code for code, level in enumerate(found)}
-    wanted = np.array([numbers.get(level, len(found)) for level in levels])
-    return levels, wanted[:, None] == codes
+    return Encoded(matrix, structure) if is_complete else None
 
 
 def _products(structure: Any, codings: Mapping[str, NDArray]) -> NDArray:
@@ -136,8 +107,5 @@ def _structure(terms: tuple[Term, ...], factors: tuple[_Columns, ...]) -> Any:
             )
         else:
             row[text] = np.ones(1)
-    looked_up = tuple(
-        term if term == INTERCEPT else tuple((text, "lookup") for text, _ in term) for term in terms
-    )
-    spec = ModelSpec(as_formula(looked_up), output="numpy")
+    spec = ModelSpec(as_formula(terms), output="numpy")
     return spec.get_model_matrix(pd.DataFrame(index=[0]), context=row).model_spec.structure

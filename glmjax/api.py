@@ -67,8 +67,7 @@ def fit(
         model = as_model(model)
         response, x = read_response({"x": x}, y, family, options)
         distribution, observations, batch = response[:3]
-        given = options
-        options = aligned_values(given, response.axes, {})
+        given, options = options, aligned_values(options, response.axes, {})
         if link and model.link and LINKS.get(link, link) != LINKS.get(model.link, model.link):  # type: ignore[arg-type]
             raise ValueError(f"link: {model.name} has its own link, {model.link!r}")
         default = distribution.default_link if distribution.is_categorical else "identity"
@@ -77,7 +76,7 @@ def fit(
             batch, options.get("start"), options.get("fixed")
         )
         curve = read_curve(model, x, shapes, distribution.n_predictors, batch, observations.used)
-        if model.varying:
+        if model.varying:  # their levels are known only now
             levels = dict.fromkeys(model.varying, curve.reading.levels)
             options = aligned_values(given, response.axes, levels)
         bounds = (model.bounds, options.get("bounds"))
@@ -167,11 +166,10 @@ def _read_formula(
 ) -> tuple[Response, Design]:
     if data is None and text.partition("~")[0].strip() and "~" in text:
         y, data = None, y
-    formula = Formula.parse(text, data, scope)
+    formula = Formula.parse(text, data, scope, **{name: options.get(name) for name in PER_ROW})
     if bool(formula.responses) == (y is not None):
         raise ValueError("y: give the responses once: before the ~ of the formula, or as y")
-    named = {name: options.get(name) for name in PER_ROW}
-    columns: Any = {k: formula.evaluate(k, v) for k, v in named.items() if isinstance(v, str)}
+    columns: Any = {name: formula.evaluate(name, text) for name, text in formula.keywords.items()}
     if isinstance(cov := options.get("cov"), Cluster) and isinstance(cov.groups, str):
         options["cov"] = Cluster(formula.evaluate("cov", cov.groups))
     inputs = {"data": data if hasattr(data, "shape") else None, "formula": formula.variables}

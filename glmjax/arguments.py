@@ -84,7 +84,7 @@ def read_response(
     axes.by_row("y", y)
     per_row = {name: axes.by_row(name, options.get(name)) for name in PER_ROW}
     if axes.labelled:
-        y, per_row = in_bins(axes.labelled, y, per_row)
+        y, per_row = in_bins(axes.labelled, y, per_row, distribution)
     y, labels, levels = read_responses(y, distribution)
     require_observations_first(inputs, y)
     observations, classes = with_classes(

@@ -12,7 +12,7 @@ import numpy as np
 from . import measures
 from ._types import NDArray
 from .engine import STATUS_NAMES, Schedule, Solution, Status
-from .engine.information import variances
+from .engine.information import square_root, variances
 from .engine.records import take
 from .families.exponential import special
 from .inference import (
@@ -31,6 +31,7 @@ from .inference.estimable import undetermined_rows
 from .inference.record import ByName, read_only
 from .problem.alignment import Axes
 from .problem.arrays import Each, choose
+from .problem.formula import from_new_frame
 from .problem.observations import Observations, read_per_row
 from .problem.problem import Problem
 from .problem.responses import has_fractions
@@ -172,7 +173,7 @@ class Fit(Reports):
 
     @property
     def pvalues(self) -> Mapping[str, NDArray]:
-        """Wald tests against zero by name: t with clusters or an estimated dispersion, or normal."""
+        """Wald tests against zero by name: on `wald_df` degrees of freedom."""
         with np.errstate(all="ignore"):
             ratio = np.abs(self.estimates / self._stderr)
         if not np.isinf(self.wald_df).all():
@@ -300,21 +301,25 @@ class Fit(Reports):
             return self.problem
         axes = self.axes.for_new_rows()
         x = axes.inputs("x", x)
-        offset, exposure = axes.by_row("offset", offset), axes.by_row("exposure", exposure)
         with jax.enable_x64(True):
             predictor = self.problem.predictor.with_inputs(x, self.batch)
-        shape = (predictor.n_rows, *self.batch)
+
+        def per_row(name: str, given: Any) -> Any:
+            value = from_new_frame(name, given, x, self.problem.predictor, predictor.n_rows)
+            return read_per_row(name, axes.by_row(name, value), (predictor.n_rows, *self.batch))
+
         observations = Observations(
             np.broadcast_to(np.nan, (self.problem.n_members, predictor.n_rows)),
-            offset=read_per_row("offset", offset, shape),
-            exposure=read_per_row("exposure", exposure, shape),
+            offset=per_row("offset", offset),
+            exposure=per_row("exposure", exposure),
         )
         return replace(self.problem, predictor=predictor, observations=observations)
 
     def predict(self, x: Any = None, *, offset: Any = None, exposure: Any = None) -> NDArray:
         """The fitted mean, `(n, *batch)`, or class probabilities on a further last axis.
 
-        Without `x` it includes the fit's offset and exposure; a new `x` takes its own. It is NaN
+        Without `x` it includes the fit's offset and exposure; a new `x` takes its own, or its
+        columns where the fit named them. Either keyword may name a column of `x`. The mean is NaN
         where the data do not determine it, as in a cell of a design that had no observation.
         """
         is_bare = offset is None and exposure is None
@@ -350,6 +355,13 @@ class Fit(Reports):
     leverage = diagnostics.leverage
     cooks_distance = diagnostics.cooks_distance
     time_rescaling = rescaling.time_rescaling
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "axes" not in state:  # a pickle of 0.1.0 holds the covariance in place of its root
+            cov = self.solution.root
+            solution = self.solution._replace(root=None if cov is None else square_root(cov))
+            vars(self).update(solution=solution, axes=Axes().take(self.positions(...), self.batch))
 
     def __bool__(self) -> bool:
         return True

@@ -11,7 +11,7 @@ from . import api
 from ._types import NDArray
 from .families import FAMILIES
 from .penalties import ElasticNet
-from .report.loading import restored
+from .report.loading import require_same, restored
 from .report.saving import described
 from .result import Fit
 
@@ -145,10 +145,14 @@ class CurveRegressor(_Regressor):
     def __getstate__(self) -> dict[str, Any]:
         """A traced function cannot be pickled, so the fit goes as it would into a file."""
         state = dict(super().__getstate__())
-        return state | ({"result_": described(self.result_)} if "result_" in state else {})
+        if "result_" in state:  # with the model as it was fitted
+            state["result_"] = described(self.result_) | {"model": self.result_.problem.curve.model}
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "result_" in state:
             family = None if isinstance(self.family, str) else self.family
-            self.result_ = restored(state["result_"], self.model, family, self.link)
+            tree = state["result_"]
+            self.result_ = restored(tree, tree.get("model", self.model), family, self.link)
+            require_same(self.result_, tree["probe"], "model, family or link")

@@ -12,6 +12,7 @@ import numpy as np
 
 from ._types import NDArray
 from .problem import bins
+from .problem.alignment import require_same_rows
 from .problem.arrays import numeric
 from .problem.bins import Bins
 from .problem.tables import library
@@ -74,6 +75,7 @@ class PSTH(NamedTuple):
 
 def by_unit(times: Any, unit: Any) -> dict[Any, NDArray]:
     """One array of times for each unit, sorted by id, from a column of times and one of ids."""
+    require_same_rows(times=times, unit=unit)
     times, unit = _times("times", times), np.asarray(unit)
     if unit.shape != times.shape:
         raise ValueError(f"unit: expected one id for each of {len(times)} times, got {unit.shape}")
@@ -90,8 +92,9 @@ def counts(spikes: Any, events: Any, window: Any = None) -> NDArray:
     """
     if window is None and bins.is_epochs(events):
         return _in_windows(spikes, Bins(events.start, events.end, True))
-    events = _times("events", events).astype(float)
     start, stop = _window(window)
+    require_same_rows(events=events, window=dict(zip(("start", "stop"), window, strict=True)))
+    events = _times("events", events).astype(float)
     if not {start.size, stop.size} <= {1, len(events)}:
         raise ValueError(
             f"window: each side must be one number or one for each of {len(events)} events"

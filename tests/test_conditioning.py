@@ -47,7 +47,7 @@ def test_derived_values_and_bca_ignore_the_origin_too(rng):
         def level(p, row=row):
             return p["intercept"] + jnp.array([p["x0"], p["x1"], p["x2"]]) @ row
 
-        bca = fit.bootstrap(99, seed=0).derive(level).confint(method="bca")
+        bca = fit.bootstrap(99, "cases").derive(level).confint(method="bca")
         found.append([fit.derive(level).se, *bca])
     assert_allclose(*found, rtol=1e-4)
 
@@ -118,7 +118,7 @@ def test_folds_and_replicates_that_lack_a_level(rng):
     assert lacks.any() and np.array_equal(np.isnan(boot.params["g[T.b]"]), lacks)
     assert np.isfinite(boot.params["x"]).all()
     tuned = gj.glm("y ~ g + x", data=frame, penalty={"x": gj.Ridge([1.0, 1e-4])})
-    assert tuned.penalty_path.strength == 1e-4
+    assert tuned.penalty_path["x"].strength == 1e-4
 
 
 def test_differences_of_angles_go_the_short_way(rng):

@@ -49,7 +49,7 @@ def test_labels_of_other_members_are_refused_but_positions_are_not(data):
         gj.glm(X, Y, exposure=own.rename(columns={"w": "z"}))
     bare = pd.DataFrame(own.to_numpy())
     assert_allclose(gj.glm(X, Y, exposure=bare).coef, gj.glm(X, Y, exposure=own).coef)
-    with pytest.raises(ValueError, match="weights: .*another order"):
+    with pytest.raises(ValueError, match="exposure: .*another order"):
         gj.glm(X, Y.to_numpy(), exposure=own, weights=own[MIXED])
 
 

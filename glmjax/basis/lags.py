@@ -10,6 +10,7 @@ import numpy as np
 from .._types import NDArray
 from ..engine.information import variances
 from ..problem import bins
+from ..problem.alignment import require_same_rows
 from ..problem.arrays import Each, choose, numeric, require_rows
 from ..problem.epochs import is_spikes
 from .functions import bspline, raised_cosine, require_whole
@@ -182,6 +183,7 @@ class Lags:
 
         if is_spikes(signal):
             raise ValueError(f"{argument}: count the spikes first, with .count(bin_size)")
+        require_same_rows(**{argument: signal}, trial=trial, time=time)
         values = numeric(signal, argument)
         require_rows(argument, values, None)
         if not len(values) or np.isinf(values).any():
@@ -284,6 +286,7 @@ def complete(X: Any) -> NDArray:
         is_known = ~np.isnan(numeric(block.value if is_own else block, "X"))
         return np.all(is_known, axis=1) if is_known.ndim > 1 else is_known
 
+    require_same_rows(X=X)
     blocks = X.values() if isinstance(X, Mapping) else [X]
     masks = [of_block(block).T for block in blocks]
     mask = reduce(np.logical_and, masks).T

@@ -12,7 +12,7 @@ from .records import join, put
 from .schedule import LOCAL, Schedule
 from .solution import Solution, Status
 from .strategy import breadth, sizes
-from .verdict import mark_silent
+from .verdict import drop_absent_levels, mark_silent
 
 _CHUNK_OBSERVATIONS = 2**22  # the most that are held in float64 before pooling
 
@@ -60,6 +60,7 @@ def _solve_observed(problem: Problem, batch: Problem) -> Solution:
         solution = form.convert(solve_linear(_pooled(form.problem, batch)))
     elif isinstance(problem.predictor, Curve):
         solution = solve_curve(_pooled(problem, batch))
+        drop_absent_levels(problem, solution)
     else:
         solution = solve_linear(_pooled(problem, batch))
     mark_silent(problem, solution)

@@ -27,14 +27,14 @@ class Solution(NamedTuple):
     status: NDArray
     steps: NDArray
     loss: NDArray  # with any penalty, and up to a constant where rows were pooled
-    theta: NDArray  # 0 where dropped; NaN for a member that failed or has no data
+    theta: NDArray  # 0 for a dropped column; NaN for a member that failed or has no data
     # R, with R Rᵀ the inverse information at unit dispersion; 0 for what is fixed or dropped.
     # The inverse itself has too few digits for the variance of a sum of uncentred columns.
     root: NDArray
     at_bound: NDArray
     runaway: NDArray
     undetermined: NDArray  # has no standard error, for any reason but a bound
-    dropped: NDArray  # a collinear column
+    dropped: NDArray  # a collinear column, or a varied parameter at a level with no data
     working: NDArray | None = None  # coefficients of the linear form that a model was fitted in
 
     @property

@@ -63,9 +63,7 @@ def solve_with(solve: Callable[[Problem], Solution], problem: Problem) -> Soluti
     assert whole.penalty is not None
     shape = (count, whole.family.n_predictors, -1)
     is_tied = ~whole.parameters.is_fixed & (whole.penalty.l2 == 0)
-    is_tied = (
-        np.broadcast_to(is_tied, (count, whole.parameters.size)).reshape(shape).all(1)[:, None]
-    )
+    is_tied = np.all(np.broadcast_to(is_tied, (count, is_tied.shape[1])).reshape(shape), 1)[:, None]
     if is_tied.any():
         faint = is_tied * _FAINT_RIDGE * column_variances(problem)[:, None]
         l2 = whole.penalty.l2 + np.tile(faint[:, 0], shape[1])
@@ -96,6 +94,7 @@ def _with_all_classes(problem: Problem) -> Problem:
     matrix, has_matrix = identity(len(is_plain)), penalty.l2[:, ~is_plain[width:]].any()
     if has_matrix:
         matrix = np.where(is_plain | is_plain[:, None], matrix, np.pad(penalty.matrix, (width, 0)))
+    l1, l2 = (widened(strength, strength[:, :width]) for strength in (penalty.l1, penalty.l2))
     design = replace(problem.predictor, n_predictors=n_classes)
     return replace(
         problem,
@@ -109,9 +108,7 @@ def _with_all_classes(problem: Problem) -> Problem:
             start=widened(parameters.start, zero),
             period=np.zeros(len(is_plain)),
         ),
-        penalty=Penalty(
-            *[widened(s, s[:, :width]) for s in (penalty.l1, penalty.l2)], matrix, has_matrix
-        ),  # type: ignore[call-arg, arg-type]
+        penalty=Penalty(l1, l2, matrix, bool(has_matrix)),
         hint=None if problem.hint is None else widened(problem.hint, zero),
     )
 

@@ -135,3 +135,19 @@ def mark_silent(problem: Problem, solution: Solution) -> None:
         silent = problem.is_silent & (np.abs(solution.loss) < 1e-8)
         free = np.broadcast_to(~problem.parameters.is_fixed, solution.theta.shape)
         mark(solution, silent, Status.DIVERGED, free & ~solution.dropped)
+
+
+def drop_absent_levels(problem: Problem, solution: Solution) -> None:
+    """A varied parameter has no estimate at a level that none of the member's rows has."""
+    curve, used = problem.curve, problem.observations.used
+    if not curve.model.varying:
+        return
+    level = curve.inputs[-1].reshape(-1, curve.n_rows)
+    is_absent = [~(used & (level == k)).any(1) for k in range(len(curve.reading.levels))]
+    for name in curve.model.varying:
+        solution.dropped[:, problem.parameters.layout.groups[name]] = np.column_stack(is_absent)
+    solution.dropped[:] &= ~problem.parameters.is_fixed
+    solution.runaway[:] &= ~solution.dropped
+    is_finite = (solution.status <= Status.DIVERGED) & ~solution.runaway.any(1)
+    mark(solution, solution.dropped.any(1) & is_finite, Status.UNIDENTIFIED, solution.dropped)
+    solution.undetermined[:] |= solution.dropped

@@ -199,7 +199,7 @@ def _inverted(
     free[:, : problem.parameters.n_hidden * holds_shapes] = False
     matrices = run.hessian if is_observed else information(problem, run)
     root, is_known = inverse_root(matrices, free), free & ~solution.undetermined
-    is_ill = (is_known & (inflation(variances(root), matrices) > ILL_CONDITIONED)).any(1)
+    is_ill = np.any(is_known & (inflation(variances(root), matrices) > ILL_CONDITIONED), axis=1)
     root[scaled_eigen(matrices * is_known[:, None] * is_known[:, :, None])[1][:, 0] < -1e-8] = (
         np.nan
     )

@@ -11,6 +11,7 @@ import numpy as np
 
 from .._types import Array, NDArray
 from ..engine.information import variances
+from ..forking import refuse_if_forked
 from ..problem.function import explain
 from ..problem.parameters import Parameters
 from .limits import nearest_turn
@@ -64,6 +65,7 @@ class Quantity:
     def __init__(self, g: Callable[..., Any], fit: "Fit") -> None:
         if not callable(g):
             raise ValueError(f"g: expected a function of the dict of parameters, got {g!r}")
+        refuse_if_forked()
         parameters, self._g = fit.problem.parameters, g
 
         def value(theta: Array) -> Array:

@@ -35,14 +35,14 @@ def undetermined_entries(fitted: Problem, solution: Solution, expected: NDArray)
     """(members, size): coefficients that stand in for a dropped column, and so have changed their
     meaning. The columns that are `expected` to be dropped change none."""
     found, split = np.zeros(solution.dropped.shape, bool), fitted.n_shapes
-    is_news = (solution.dropped & ~expected).any(1)
+    is_news = np.any(solution.dropped & ~expected, axis=1)
     for member, null, size in _null_spaces(fitted, solution, is_news):
         last = len(null) - 1 - (null != 0)[::-1].argmax(0)  # the column that each one drops
         implied = int(isinstance(fitted.family, Ordinal) and isinstance(fitted.predictor, Design))
         share = np.abs(null[:, ~expected[member, split + last - implied]]) * size[:, None]
         is_involved = (share > _ROUNDING * share.max(0)).any(1)
         found[member, :split] = implied and is_involved[0]
-        found[member, split:] = np.resize(is_involved[implied:], found.shape[1] - split)
+        found[member, split:] = np.resize(is_involved[implied:], fitted.parameters.size - split)
     return found
 
 
@@ -57,7 +57,7 @@ def _null_spaces(
     if problem.penalty is not None:  # it chooses among the values that the data leave open
         is_held = is_held | ((problem.penalty.l1 + problem.penalty.l2 > 0) & ~solution.dropped)
     known: dict[bytes, tuple[NDArray, NDArray]] = {}
-    for member in np.flatnonzero(is_suspect):
+    for member in np.flatnonzero(is_suspect).tolist():
         used, held = (pick(a, np.array([member]))[0] for a in (problem.observations.used, is_held))
         if not is_linear:  # only its dropped entries are suspect
             held = ~solution.dropped[member] & (held | solution.undetermined[member])

@@ -14,6 +14,7 @@ from ..problem.problem import Problem
 _FEWEST_BLOCKS = 10
 _DEPENDENT = 2.0  # variance ratio; from here standard errors are 30% or more too small
 _DEPENDENCE_LEVEL = 1e-4  # strict, as several block lengths are tried on each of many members
+_MOST_OF_IT = 0.75  # of the excess of Pearson's statistic, which wild rows must account for
 _WILD = 25.0  # a squared Pearson residual of five standard deviations
 
 
@@ -28,33 +29,33 @@ class Misfit(NamedTuple):
 
 
 def misfit(problem: Problem, solution: Solution, n_params: NDArray) -> Misfit:
-    errors, count = _residuals(problem, solution), problem.sample.count
-    squares = errors**2
-    return Misfit(
-        _dependence(errors, squares) if problem.observations.freq is None else np.ones(len(errors)),
-        *_lack_of_fit(problem, errors, n_params),
-        *_wild_rows(squares * count, problem.observations.used.sum(1)),
-    )
+    (raw, errors), count = _residuals(problem, solution), problem.sample.count
+    dependence = np.ones(len(errors))
+    if problem.observations.freq is None:  # a few vast Pearson residuals can hide it
+        dependence = np.maximum(_dependence(raw), _dependence(errors))
+    statistic, pvalue = _lack_of_fit(problem, errors, n_params)
+    wild = _wild_rows(problem, errors**2 * count, count.sum(1) - n_params)
+    return Misfit(dependence, statistic, pvalue, *wild)
 
 
-def _residuals(problem: Problem, solution: Solution) -> NDArray:
-    """Pearson's, or raw ones in a family with no variance function; zero where there is none."""
+def _residuals(problem: Problem, solution: Solution) -> tuple[NDArray, NDArray]:
+    """Raw ones and, in a family with a variance function, Pearson's; zero where there is none."""
     values, family = measures.row_values(problem, solution), problem.family
+    mean = values.mean @ np.arange(values.mean.shape[2]) if family.is_categorical else values.mean
+    raw = errors = (problem.sample.y - mean) * problem.sample.weight
     if family.has_expected_information and not family.is_categorical:
         errors = measures.pearson_residuals(problem, values)
-    else:
-        mean = values.mean
-        errors = problem.sample.y - (mean @ np.arange(mean.shape[2]) if mean.ndim > 2 else mean)
-    has_fit = (solution.status < Status.MAX_STEPS)[:, None]
-    return np.where(problem.observations.used & has_fit & np.isfinite(errors), errors, 0.0)
+    is_known = problem.observations.used & (solution.status < Status.MAX_STEPS)[:, None]
+    is_known &= np.isfinite(errors)
+    return (raw, errors) if is_known.all() else tuple(np.where(is_known, [raw, errors], 0.0))
 
 
-def _dependence(sums: NDArray, squares: NDArray) -> NDArray:
+def _dependence(errors: NDArray) -> NDArray:
     """By batch means: the squared sums of blocks of rows, over the sum of the rows' squares.
 
     For independent rows that is about χ²/df, whatever their variances.
     """
-    found = np.ones(len(sums))
+    found, sums, squares = np.ones(len(errors)), errors, errors**2
     while sums.shape[1] >= 4 * _FEWEST_BLOCKS:
         starts = np.arange(0, sums.shape[1], 4)
         sums, squares = (np.add.reduceat(values, starts, axis=1) for values in (sums, squares))
@@ -92,9 +93,13 @@ def _lack_of_fit(problem: Problem, errors: NDArray, n_params: NDArray) -> NDArra
     return np.stack([statistic, pvalue])
 
 
-def _wild_rows(squares: NDArray, n_rows: NDArray) -> tuple[NDArray, NDArray]:
-    """How many rows, a handful at most, are each far out and add 0.05 to the dispersion; and
-    the sum of the others' squares. A rare event in a long recording is far out, but adds less."""
+def _wild_rows(problem: Problem, squares: NDArray, df: NDArray) -> tuple[NDArray, NDArray]:
+    """How many rows, if a handful make the overdispersion; and the sum of the others' squares.
+
+    Each is far out, and adds 0.05 to the dispersion. A rare event in a long recording adds less.
+    """
+    n_rows, total = problem.observations.used.sum(1), squares.sum(1)
     is_wild = squares > np.maximum(_WILD, n_rows / 20)[:, None]
-    is_wild &= (is_wild.sum(1) <= np.maximum(5, n_rows / 1000))[:, None]
-    return is_wild.sum(1), squares.sum(1, where=~is_wild)
+    count, wild = is_wild.sum(1), squares.sum(1, where=is_wild)
+    is_cause = (count <= np.maximum(5, n_rows / 1000)) & (wild > _MOST_OF_IT * (total - df))
+    return count * is_cause, np.where(is_cause, squares.sum(1, where=~is_wild), total)

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from ..result import Fit
 
 _FEWEST_PERMUTED = 20  # rows; fewer are usually totals, whose every order shows a peak somewhere
-_SUSPECT = 0.05  # the p-value of Pearson's statistic at which simulations take on its dispersion
+_SUSPECT = 0.05  # the p-value of Pearson's statistic below which the family is not trusted
 
 
 def ratio_statistic(large: Problem, drop: NDArray, df: NDArray, dispersion: NDArray) -> NDArray:
@@ -53,8 +53,19 @@ class _Null(NamedTuple):
 
 
 def can_permute(large: "Fit") -> NDArray:
-    """(members,): whose rows are alike under a constant mean, whatever their distribution."""
-    return are_exchangeable(large.problem) & (large.totals.nobs >= _FEWEST_PERMUTED)
+    """(members,): whose test against a constant permutes the rows.
+
+    Those must be alike, or else the family must be in doubt. A response then takes its exposure,
+    trials and weights along, which holds the level better than any guess at its distribution.
+    """
+    is_in_doubt = _is_overdispersed(large) | (not large.problem.family.has_likelihood)
+    is_in_doubt |= large.cov_kind == "sandwich"
+    has_enough = large.totals.nobs >= _FEWEST_PERMUTED
+    return (are_exchangeable(large.problem) | is_in_doubt) & has_enough
+
+
+def _is_overdispersed(fit: "Fit") -> NDArray:
+    return exceeds_family(fit, fit.totals.pearson, level=_SUSPECT)
 
 
 def fill_statistics(
@@ -75,8 +86,9 @@ def fill_statistics(
         tables = [expanded(t)[0] if permutes else single_draws(t) for t in tables]
     dispersion = small.dispersion.reshape(-1)
     if small.problem.family.is_discrete and small.problem.family == family:
-        is_high = exceeds_family(large, large.totals.pearson, level=_SUSPECT)
-        dispersion = np.where(is_high, large.overdispersion.reshape(-1), dispersion)
+        dispersion = np.where(
+            _is_overdispersed(large), large.overdispersion.reshape(-1), dispersion
+        )
     df = large.parameter_costs.sum(1) - small.parameter_costs.sum(1)
     estimate = (small.problem, small.solution, dispersion, df, large.df_resid.reshape(-1))
     plan = _Null(None if is_constant else tables[0], tables[1], *estimate, seed, permutes)
@@ -88,16 +100,16 @@ def _refit(null: _Null, job: Job) -> tuple[NDArray]:
     large = null.problem.take(job.members)
     large = pooled(large) if null.is_pooled else large
     if null.permutes:
-        y = moved(large, large.observations.y, permutations(large, job, null.seed))
+        rows = moved(large, permutations(large, job, null.seed))
     else:
-        y = _simulated(null, large, job)
-    large = job.repeated(large, y=y)
+        rows = {"y": _simulated(null, large, job)}
+    large = job.repeated(large, **rows)
     large = pooled(large) if null.can_pool and null.permutes else large
     totals = measures.totals(large, solve(large))
     if null.small is None:
         base = measures.totals(*measures.constant_fit(large))
     else:
-        small = job.repeated(null.small.take(job.members), y=y)
+        small = job.repeated(null.small.take(job.members), **rows)
         base = measures.totals(small, solve(small))
     df, df_resid = (np.repeat(values[job.members], job.n) for values in (null.df, null.df_resid))
     dispersion = totals.pearson / df_resid if large.family.estimates_dispersion else np.ones(1)

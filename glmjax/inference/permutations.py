@@ -6,11 +6,13 @@ from .._types import NDArray
 from ..problem.problem import Problem
 from .replicates import Job
 
+WITH_Y = ("weights", "trials", "offset", "exposure")  # belong to a response, wherever it goes
+
 
 def are_exchangeable(problem: Problem) -> NDArray:
     """(members,): whose rows all have the same weight, trials, offset and exposure."""
     observations, are_alike = problem.observations, np.ones(problem.n_members, bool)
-    for name in ("weights", "trials", "offset", "exposure"):
+    for name in WITH_Y:
         if (values := getattr(observations, name)) is not None:
             values = np.where(observations.used, values, np.nan)
             low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
@@ -29,11 +31,20 @@ def permutations(part: Problem, job: Job, seed: int) -> NDArray:
     return np.where(used[:, None], np.take_along_axis(sources, places[:, None], 2), rows)
 
 
-def moved(part: Problem, array: NDArray, sources: NDArray) -> NDArray:
-    """(members x replicates, rows): a value for each row, taken from its `sources`."""
-    if len(array) == 1 and array is not part.observations.y and (array == array[0, 0]).all():
-        return array
-    array = np.broadcast_to(array, (part.n_members, part.n_rows))
-    if len(sources) == 1:
-        return array[:, sources[0]].reshape(-1, part.n_rows)
-    return np.take_along_axis(array[:, None], sources, 2).reshape(-1, part.n_rows)
+def moved(part: Problem, sources: NDArray) -> dict[str, NDArray]:
+    """The responses, with all that travels with them, from their `sources`.
+
+    Each is (members x replicates, rows). What is the same in every row is left out.
+    """
+
+    def taken(array: NDArray) -> NDArray:
+        array = np.broadcast_to(array, (part.n_members, part.n_rows))
+        if len(sources) == 1:
+            return array[:, sources[0]].reshape(-1, part.n_rows)
+        return np.take_along_axis(array[:, None], sources, 2).reshape(-1, part.n_rows)
+
+    arrays = {name: getattr(part.observations, name) for name in WITH_Y}
+    varied = {
+        k: v for k, v in arrays.items() if v is not None and (len(v) > 1 or np.ptp(v * 1) != 0)
+    }
+    return {name: taken(array) for name, array in {"y": part.observations.y, **varied}.items()}

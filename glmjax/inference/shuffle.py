@@ -14,13 +14,11 @@ from .arguments import Scheduling, read_count, read_schedule, read_seed
 from .covariance import HAC, Cluster
 from .hypothesis import Test, counted_pvalue
 from .nesting import require_fit
-from .permutations import moved, permutations
+from .permutations import WITH_Y, moved, permutations
 from .replicates import Job, expanded, pooled, run_replicates
 
 if TYPE_CHECKING:
     from ..result import Fit
-
-_TRAVELS = ("y", "weights", "trials", "offset", "exposure")
 
 
 class _Shuffle(NamedTuple):
@@ -43,12 +41,7 @@ def _refit(shuffle: _Shuffle, job: Job) -> tuple[NDArray]:
     else:
         sources = _shifts(part, job, shuffle.seed, shuffle.min_shift)
 
-    arrays = {name: getattr(part.observations, name) for name in _TRAVELS}
-    batch = pooled(
-        job.repeated(
-            part, **{k: moved(part, v, sources) for k, v in arrays.items() if v is not None}
-        )
-    )
+    batch = pooled(job.repeated(part, **moved(part, sources)))
     solution = solve(batch)
     null = measures.null_totals(batch, solution)
     return (null.deviance - measures.totals(batch, solution).deviance,)
@@ -60,7 +53,7 @@ def _ready_to_shift(problem: Problem) -> Problem:
     y, trials, where = observations.y, observations.trials, observations.where
     with np.errstate(all="ignore"):
         is_wrong = problem.family.outside_support(y if trials is None else y / trials)
-    for name in _TRAVELS[1:]:
+    for name in WITH_Y:
         if (values := getattr(observations, name)) is not None:
             is_wrong = is_wrong | ~np.isfinite(values)
     hidden = either(None if where is None else ~where, blank)

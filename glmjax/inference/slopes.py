@@ -10,6 +10,7 @@ from .. import measures
 from .._types import Array, NDArray
 from ..engine import Solution
 from ..engine.terms import Noise
+from ..families import Ordinal
 from ..problem.problem import Problem, Rows
 
 
@@ -47,6 +48,9 @@ def channel_slopes(problem: Problem, theta: NDArray) -> NDArray:
         return slopes
     slopes = np.pad(slopes.astype(float), [(0, 0), (split, 0), (split, 0), (0, 0)])
     slopes[:, range(split), range(split)] = 1.0
+    if isinstance(problem.family, Ordinal):  # only their sums count, and each may be vast alone
+        slopes[:, :split] += slopes[:, split:]
+        slopes[:, split:] = 0.0
     return slopes
 
 

@@ -179,4 +179,4 @@ def require_same_rows(**arguments: Any) -> None:
     """For a function that is given several values for each row."""
     axes = Axes()
     for argument, value in arguments.items():
-        axes.by_row(argument, value)
+        axes.inputs(argument, value)

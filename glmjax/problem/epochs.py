@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._types import NDArray
-from ..families import FAMILIES, Distribution
+from ..families import Distribution
 from . import bins
 from .arrays import Each, numeric
 from .bins import SAME_WIDTH, Bins
@@ -18,7 +18,7 @@ def in_bins(
     labelled: list[tuple[str, Any]],
     y: Any,
     per_row: dict[str, Any],
-    family: Distribution = FAMILIES["poisson"],
+    family: Distribution,
 ) -> tuple[Any, dict[str, Any]]:
     """`y` and the per-row keywords as arrays, given the `labelled` arguments by name."""
     for name, value in labelled:

@@ -19,7 +19,7 @@ class Axis(NamedTuple):
 
 def axes_of(value: Any) -> tuple[Axis, ...] | None:
     """None for a value that labels nothing."""
-    kind, shape = library(value), getattr(value, "shape", ())
+    kind, shape = library(value), list(getattr(value, "shape", ()))
     if kind == "xarray" and not isinstance(value, Mapping):
         return tuple(Axis(n, value.indexes.get(dim), dim) for dim, n in value.sizes.items())
     if kind == "pandas" and hasattr(value, "iloc"):

@@ -63,8 +63,7 @@ def family_for(observations: Observations, family: Distribution) -> Distribution
         _require_successes(observations)
         return family
     if family.name == "binomial":
-        is_bare = observations.weights is None and has_fractions(observations).any()
-        return FAMILIES["quasibinomial"] if is_bare else family
+        return FAMILIES["quasibinomial"] if are_proportions(observations) else family
     if family.name not in ("poisson", "negative_binomial"):
         return family
     if not (is_rate := are_rates(observations)).any():
@@ -82,9 +81,15 @@ def family_for(observations: Observations, family: Distribution) -> Distribution
     return FAMILIES["quasipoisson"]
 
 
+def are_proportions(observations: Observations) -> bool:
+    """Whether binomial responses are shares of a number of trials that is not given."""
+    is_bare = observations.trials is None and observations.weights is None
+    return is_bare and bool(has_fractions(observations).any())
+
+
 def has_fractions(observations: Observations) -> NDArray:
     """(members,)."""
-    return _is_fraction(observations.y, observations.used).any(1)
+    return np.any(_is_fraction(observations.y, observations.used), axis=1)
 
 
 def are_rates(observations: Observations) -> NDArray:

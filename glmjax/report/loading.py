@@ -72,7 +72,7 @@ def load(
         raise archive.damaged(path, error) from error
     names = [name for name, value in given.items() if value is not None]
     if names:
-        _require_same(fit, tree["probe"], " or ".join(names))
+        require_same(fit, tree["probe"], " or ".join(names))
     return fit
 
 
@@ -264,7 +264,7 @@ def _cov_kind(saved: Any, problem: Problem) -> Any:
     )
 
 
-def _require_same(fit: Fit, saved: Any, argument: str) -> None:
+def require_same(fit: Fit, saved: Any, argument: str) -> None:
     found = probe(fit, saved["members"], saved["rows"])
     for name, words in [("mean", "fitted means"), ("loss", "likelihood")]:
         size = np.abs(np.nan_to_num(saved[name], posinf=0, neginf=0))

@@ -133,7 +133,6 @@ def _wrong_means(fit: "Fit") -> list[Concern]:
     family, pearson, df = fit.problem.family, fit.totals.pearson, np.ravel(fit.df_resid)
     is_wild = (found.n_wild > 0) & (pearson > OVERDISPERSED * df) & family.has_saturated_model
     is_wild &= family.is_discrete or can_be_overdispersed(fit)  # elsewhere they have no scale
-    is_wild &= (found.tame < OVERDISPERSED * df) | (found.tame < pearson / 2)
     # The test takes the rows to be independent.
     is_rejected = (found.pvalue < _LACK_OF_FIT) & (not isinstance(fit.cov_kind, Cluster | HAC))
     return [

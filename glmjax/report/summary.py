@@ -8,7 +8,7 @@ import numpy as np
 from ..engine import STATUS_NAMES, Status
 from ..inference.dispersion import can_be_overdispersed
 from ..problem.design import Design
-from ..problem.responses import are_rates, has_fractions
+from ..problem.responses import are_proportions, are_rates
 from .document import Note, Summary, Table, count, label, number, p_value, stars
 from .members import QUANTILES, circular_mean, member_name, spread
 from .review import (
@@ -113,9 +113,8 @@ def _response(fit: "Fit") -> Iterator[str]:
         yield f"Classes: {', '.join(listed)} ({meaning})"
     elif family.name == "quasipoisson" and are_rates(observations).any():
         yield "y holds rates, not counts, so the dispersion is estimated"
-    elif family.name == "quasibinomial" and observations.trials is None:
-        if observations.weights is None and has_fractions(observations).any():
-            yield "y holds proportions of unknown trials, so the dispersion is estimated"
+    elif family.name == "quasibinomial" and are_proportions(observations):
+        yield "y holds proportions of unknown trials, so the dispersion is estimated"
 
 
 def _extent(fit: "Fit", concern: Concern) -> tuple[float, str]:
@@ -169,11 +168,11 @@ def _single(fit: "Fit") -> Blocks:
 
 def _coefficients(fit: "Fit") -> Table:
     solution, parameters, rows = fit.solution, fit.problem.parameters, []
-    pvalues = fit.pvalues
+    pvalues, is_glm = fit.pvalues, isinstance(fit.problem.predictor, Design)
     for j, name, estimate, se in zip(_shown(fit), fit.names, fit.coef, fit.stderr, strict=False):
         remarks = {
             "fixed": parameters.is_fixed[0, j],
-            "collinear": solution.dropped[0, j],
+            "collinear" if is_glm else "no data": solution.dropped[0, j],
             "runs away": solution.runaway[0, j],
             "on a bound": solution.at_bound[0, j],
             f"period {parameters.period[j]:.4g}": parameters.period[j] > 0,
@@ -185,7 +184,6 @@ def _coefficients(fit: "Fit") -> Table:
         rows.append([label(name), number(estimate, 5), number(se, 5), *test])
     z = "z" if np.isinf(fit.wald_df[0]) else "t"
     header = ["", "Estimate", "Std. Error", f"{z} value", f"Pr(>|{z}|)", ""]
-    is_glm = isinstance(fit.problem.predictor, Design)
     return Table(header, rows, "Coefficients:" if is_glm else "Parameters:", left=(0, 5))
 
 

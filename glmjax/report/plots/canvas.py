@@ -8,6 +8,7 @@ import numpy as np
 
 from ..._types import NDArray
 from ...problem.arrays import choose
+from ...problem.labels import Axis, arranged
 from ..members import member_name
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -28,6 +29,9 @@ def chosen_members(result: Any, members: Any) -> NDArray:
     if members is None:
         return positions[:_SHOWN]
     if not isinstance(members, slice):
+        if getattr(members, "dtype", None) == np.dtype(bool):
+            wanted = [Axis(len(positions), result.labels)]
+            members = arranged("members", members, wanted, "the fit's")
         members = np.ravel(members)
         if members.dtype.kind in "UO":
             by_label = {str(name): m for m, name in enumerate(result.labels or ())}

@@ -31,7 +31,7 @@ def plot_curves(
     period: float | None = None,
     polar: bool = False,
 ) -> Any:
-    axis = read_axis(fit, x, log_x)
+    axis = read_axis(fit, fit.axes.kept().by_row("x", x), log_x)
     period = period or (0.0 if axis.circle is None else np.ptp(axis.circle))
     if polar and not period:
         raise ValueError("period: the model is not periodic in x; pass period=")

@@ -232,6 +232,8 @@ def _with_method(problem: Problem, options: Options) -> Problem:
 
 def _finish(problem: Problem, response: Response, options: Options) -> Fit:
     problem, size = _with_method(problem, options), problem.parameters.size
+    if response.is_quasi is not None:
+        problem = replace(problem, is_quasi=response.is_quasi)
     require_memory(
         16 * problem.n_members * size * (2 if first_order.is_large(problem) else size + 2),
         "y",

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, TypedDict
 
+from ._types import NDArray
 from .families import FAMILIES, Categorical, Distribution, Family
 from .inference.covariance import Cluster
 from .penalties import ElasticNet, Quadratic
@@ -64,6 +65,7 @@ class Response(NamedTuple):
     observations: Observations
     batch: tuple[int, ...]
     labels: tuple[Any, ...] | None
+    is_quasi: NDArray | None
     classes: tuple[Any, ...] | None
     axes: Axes
 
@@ -93,9 +95,11 @@ def read_response(
     if isinstance(distribution, Categorical):
         distribution = replace(distribution, n_classes=len(classes or ()))
     check_observations(observations, distribution)
-    distribution = family_for(observations, distribution)
+    distribution, is_quasi = family_for(observations, distribution)
     names = None if labels is None else tuple(labels)
-    return Response(distribution, observations, y.shape[1:], names, classes, axes.kept()), x
+    return Response(
+        distribution, observations, y.shape[1:], names, is_quasi, classes, axes.kept()
+    ), x
 
 
 def aligned_values(options: Options, axes: Axes, entries: Mapping[str, Any]) -> Options:

@@ -223,7 +223,8 @@ def totals(problem: Problem, solution: Solution, eta: NDArray | None = None) -> 
 def loglik(problem: Problem, total: Totals) -> NDArray:
     if not problem.family.has_likelihood:
         return np.full(problem.n_members, np.nan)
-    return problem.family.loglik(problem.sample, total.loss, total.deviance)
+    values = problem.family.loglik(problem.sample, total.loss, total.deviance)
+    return values if problem.is_quasi is None else np.where(problem.is_quasi, np.nan, values)
 
 
 def constant_problem(problem: Problem) -> Problem:
@@ -240,7 +241,9 @@ def constant_problem(problem: Problem) -> Problem:
     )
     parameters = read_parameters(design.layout, family, ())
     parameters = parameters.with_shape_bounds(problem.parameters, split)
-    return Problem(design, family, problem.link, problem.observations, parameters)
+    return Problem(
+        design, family, problem.link, problem.observations, parameters, is_quasi=problem.is_quasi
+    )
 
 
 def constant_link(problem: Problem) -> Link:

@@ -162,9 +162,10 @@ class Fit(Reports):
         if isinstance(self.cov_kind, Cluster):
             df = self.cov_kind.count(self.problem.observations.used) - 1
             return np.full(self.problem.n_members, np.where(df > 0, df, np.nan))
-        if self.problem.family.estimates_dispersion:
-            return np.where(self.df_resid > 0, self.df_resid, np.nan).reshape(-1)
-        return np.full(self.problem.n_members, np.inf)
+        if not (is_estimated := self.problem.estimates_dispersion).any():
+            return np.full(self.problem.n_members, np.inf)
+        df = self.df_resid.reshape(-1)
+        return np.where(is_estimated, np.where(df > 0, df, np.nan), np.inf)
 
     def quantile(self, level: float) -> NDArray:
         """(members,): how many standard errors a Wald interval reaches on each side."""
@@ -269,8 +270,8 @@ class Fit(Reports):
     @property
     def dispersion(self) -> NDArray:
         """Pearson's estimate; 1 where the family fixes it."""
-        if self.problem.family.estimates_dispersion:
-            return self.overdispersion
+        if (is_estimated := self.problem.estimates_dispersion).any():
+            return self.shaped(np.where(is_estimated, self.overdispersion.reshape(-1), 1.0))
         return self.shaped(np.ones(self.problem.n_members))
 
     @cached_property

@@ -78,7 +78,7 @@ def test_tuned_against_flat_holds_its_level_on_overdispersed_counts(rng, exposur
     counts = rng.poisson(rng.gamma(2, 3, (500, 96)) * exposure).T
     fit = gj.fit(gj.models.von_mises, angle, counts, family="poisson", exposure=exposure)
     test = gj.lrt(fit, simulate=19)
-    assert test.method == ("simulation" if np.ndim(exposure) else "permute")
+    assert test.method == "permute"
     assert 0.02 < np.mean(test.pvalue <= 0.05) < 0.085
 
 

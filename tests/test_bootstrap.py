@@ -65,7 +65,7 @@ def test_clusters_and_blocks_allow_for_dependence(rng):
     assert fit.bootstrap(500, "block", block_length=10).se["intercept"] == pytest.approx(
         hac, rel=0.12
     )
-    assert fit.bootstrap(500, "cases").se["intercept"] < 0.65 * se
+    assert poisson(y, family="gaussian").bootstrap(500, "cases").se["intercept"] < 0.65 * se
 
 
 def test_strata_keep_their_sizes():
@@ -186,7 +186,7 @@ def test_a_checkpoint_gives_the_same_replicates(tmp_path):
         ({"n": 0}, "^n:"),
         ({"kind": "case"}, "did you mean 'cases'"),
         ({"kind": "cluster"}, "^groups"),
-        ({"strata": GROUPS}, "^strata: it belongs"),
+        ({"kind": "parametric", "strata": GROUPS}, "^strata: it belongs"),
         ({"kind": "cases", "strata": GROUPS[1:]}, "^strata: expected"),
         ({"kind": "block", "block_length": 150}, "^block_length"),
         ({"kind": "cluster", "groups": GROUPS, "strata": np.arange(200) % 2}, "^strata: each"),
@@ -200,4 +200,4 @@ def test_bad_arguments_are_named(options, message):
 
 def test_a_quasi_family_names_the_kinds_that_work():
     with pytest.raises(ValueError, match="'cases', 'residual', 'block' and 'cluster'"):
-        poisson(family="quasipoisson").bootstrap(10)
+        poisson(family="quasipoisson").bootstrap(10, "parametric")

@@ -99,7 +99,7 @@ def test_a_repeated_column_predicts_only_where_it_still_repeats(rng):
 
 
 def test_a_varied_parameter_has_no_value_at_a_level_without_data(rng):
-    x = {"t": np.tile(np.linspace(0, 2, 10), 2), "drug": np.repeat(["no", "yes"], 10)}
+    x = {"t": np.tile(np.linspace(0.1, 2, 10), 2), "drug": np.repeat(["no", "yes"], 10)}
     Y = np.exp(-x["t"])[:, None] + rng.normal(0, 0.01, (20, 2))
     Y[10:, 1] = np.nan
     fit = gj.fit(gj.vary(gj.models.exponential, "drug", ["rate"]), x, Y)

@@ -77,8 +77,11 @@ def test_a_formula_that_shifts_timestamps_keeps_its_digits(rng):
 def test_many_small_inverses_agree_with_lapack(size, rng):
     columns = rng.normal(size=(100, size, 20)) * 10.0 ** rng.uniform(-9, 9, (100, size, 1))
     matrices, free = columns @ columns.swapaxes(1, 2), np.ones((100, size), bool)
-    one_by_one = [information.inverse(matrices[[m]], free[:1])[0] for m in range(100)]
-    assert_allclose(information.inverse(matrices, free), one_by_one, rtol=1e-8)
+    scale = np.sqrt(np.einsum("mii->mi", matrices))
+    inverse = np.linalg.inv(matrices / scale[:, None] / scale[:, :, None])
+    for count in (1, 100):
+        root = scale[:count, :, None] * information.cholesky_root(matrices[:count], free[:count])
+        assert_allclose(root @ root.swapaxes(1, 2), inverse[:count], rtol=1e-8)
 
 
 def test_the_chosen_candidates_are_the_lowest_local_minima(rng):

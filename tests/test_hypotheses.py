@@ -101,7 +101,7 @@ def test_permutations_stay_among_the_rows_in_use():
 
 def test_permutation_holds_its_level_under_overdispersion(rng):
     fit = tuned(rng.negative_binomial(1, 0.2, (192, 150)))
-    assert (gj.lrt(fit, simulate=19).pvalue <= 0.05).mean() > 0.4
+    assert (gj.lrt(fit, simulate=False).pvalue <= 0.05).mean() > 0.4
     assert gj.shuffle_test(fit, 19, kind="permute").pvalue.mean() == pytest.approx(0.525, abs=0.07)
 
 

@@ -129,7 +129,7 @@ def test_classes_may_be_text_or_categories(X, Y):
         gj.glm(X, pd.Categorical(words, ["miss", "hit"]), family="binomial").coef, wanted
     )
     assert_allclose(gj.glm(X, words, family="binomial").coef, -wanted)
-    with pytest.raises(ValueError, match="y: text has no order"):
+    with pytest.raises(ValueError, match="y: .*text has no order"):
         gj.glm(X, words, family="ordinal")
 
 
@@ -179,8 +179,7 @@ def test_indexes_must_match(X, Y):
         poisson(X, Y[::-1])
     with pytest.raises(ValueError, match="weights: its index"):
         gj.glm("~ a", Y, data=X.set_axis(list("abc"), axis=1), weights=Y[0][::-1])
-    with pytest.raises(ValueError, match="weights: its columns"):
-        poisson(X, Y, weights=Y[[2, 1, 0]])
+    assert_allclose(poisson(X, Y, weights=Y[[2, 1, 0]]).coef, poisson(X, Y, weights=Y).coef)
 
 
 @pytest.mark.parametrize(

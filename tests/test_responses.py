@@ -98,8 +98,24 @@ def test_rates_get_the_errors_of_their_counts(rng, seconds):
     assert_allclose(weighted.stderr, right.stderr)
     with pytest.raises(ValueError, match="needs counts"):
         gj.glm(X, counts / seconds, family="negative_binomial")
-    with pytest.raises(ValueError, match="member 0 holds counts"):
-        gj.glm(X, counts / [1, seconds], family="poisson")
+
+
+def test_rates_beside_counts_are_each_as_they_are_alone(rng, tmp_path):
+    X = rng.normal(size=(200, 1))
+    Y = rng.poisson(np.exp(1 + 0.1 * X), (200, 2)) / [1, 0.3]
+    gj.glm(X, Y, family="poisson").save(tmp_path / "fit")
+    batch = gj.load(tmp_path / "fit")
+    alone = [gj.glm(X, y, family="poisson") for y in Y.T]
+    for read in (
+        lambda fit: fit.stderr,
+        lambda fit: fit.pvalues["x0"],
+        lambda fit: fit.aic,
+        lambda fit: gj.lrt(fit).pvalue,
+        lambda fit: gj.anova(fit).pvalue,
+    ):
+        assert_allclose(read(batch), list(map(read, alone)))
+    assert_allclose(batch.bootstrap(400).stderr, batch.stderr, rtol=0.12)
+    assert "rates, not counts in 1 fits" in batch.summary()
 
 
 def test_proportions_need_their_trials_as_weights_or_a_dispersion(rng):

@@ -126,8 +126,8 @@ def test_a_truncated_damaged_or_foreign_file_is_refused(path):
 
 def test_a_newer_file_is_refused(path):
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr("fit.json", json.dumps({"signature": "glmjax fit", "format": 2}))
-    with pytest.raises(ValueError, match="format 2, from a newer glmjax"):
+        archive.writestr("fit.json", json.dumps({"signature": "glmjax fit", "format": 3}))
+    with pytest.raises(ValueError, match="format 3, from a newer glmjax"):
         gj.load(path)
 
 

@@ -120,7 +120,7 @@ def test_wild_starts_and_offsets_are_no_divergence(rng, X):
 
 def test_an_empty_ordinal_class_is_a_boundary(rng, X):
     y = rng.random(200) < 1 / (1 + np.exp(-X[:, 0]))
-    fit = gj.glm(X, 2 * y, family="ordinal")
+    fit = gj.glm(X, np.column_stack([2 * y, np.arange(200) % 3]), family="ordinal")[0]
     assert fit.status == "boundary"
     assert_allclose(fit.coef[1:], gj.glm(X, y, family="binomial").coef, atol=1e-6)
 

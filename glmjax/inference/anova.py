@@ -128,7 +128,7 @@ def anova(fit: "Fit", kind: str = "sequential") -> Anova:
     with np.errstate(all="ignore"):
         scale = np.where(df > 0, df, np.nan) * column([fit], "dispersion")
         statistic = drop / scale if method == "F" else drop
-        pvalue = asymptotic_pvalue(problem, statistic, df, column([fit], "df_resid"))
+        pvalue = asymptotic_pvalue(fit, drop.T, df.T).T
     if isinstance(problem.predictor, Curve):
         test = lrt(fit)
         method, statistic, pvalue = (

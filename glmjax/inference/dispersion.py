@@ -23,6 +23,7 @@ def exceeds_family(fit: "Fit", pearson: NDArray, level: float, least: float = 1.
     """(members,): where a Pearson statistic is significant, and over `least` times its mean."""
     df = fit.df_resid.reshape(-1)
     is_high = (pearson > least * df) & (df > 0) & can_be_overdispersed(fit)
+    is_high &= ~fit.problem.estimates_dispersion
     if is_high.any():
         is_high[is_high] = special().chdtrc(df[is_high], pearson[is_high]) < level
     return np.asarray(is_high)

@@ -49,11 +49,13 @@ class Test(Record):
     simulated: NDArray
 
 
-def asymptotic_pvalue(problem: Problem, statistic: NDArray, df: Any, df_resid: Any) -> NDArray:
-    df, statistic = np.where(df > 0, df, np.nan), np.maximum(statistic, 0)
-    if problem.family.estimates_dispersion:
-        return special().fdtrc(df, df_resid, statistic)
-    return special().chdtrc(df, statistic)
+def asymptotic_pvalue(fit: "Fit", drop: NDArray, df: NDArray) -> NDArray:
+    """Of drops in deviance, with the members last: F where `fit` estimates the dispersion."""
+    df, drop = np.where(df > 0, df, np.nan), np.maximum(drop, 0)
+    dispersion, df_resid = fit.dispersion.reshape(-1), fit.df_resid.reshape(-1)
+    ratio = np.where(drop <= 1e-9 * dispersion, 0.0, drop / df / dispersion)
+    by_ratio = special().fdtrc(df, df_resid, ratio)
+    return np.where(fit.problem.estimates_dispersion, by_ratio, special().chdtrc(df, drop))
 
 
 def counted_pvalue(statistic: NDArray, null: NDArray, scale: NDArray | float) -> NDArray:
@@ -124,7 +126,7 @@ def lrt(
     with np.errstate(all="ignore"):
         drop = 2 * (small.totals.loss - large.totals.loss)
         statistic = ratio_statistic(problem, drop, df, large.dispersion.reshape(-1))
-        pvalue = asymptotic_pvalue(problem, statistic, df, large.df_resid.reshape(-1))
+        pvalue = asymptotic_pvalue(large, drop, df)
         simulated = ~np.isnan(statistic) & (simulate is None or bool(simulate))
         if simulate is None or not is_constant:
             is_irregular = examine_null(small, large, is_constant)

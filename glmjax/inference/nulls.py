@@ -58,7 +58,9 @@ def can_permute(large: "Fit") -> NDArray:
     Those must be alike, or else the family must be in doubt. A response then takes its exposure,
     trials and weights along, which holds the level better than any guess at its distribution.
     """
-    is_in_doubt = _is_overdispersed(large) | (not large.problem.family.has_likelihood)
+    is_in_doubt = _is_overdispersed(large) | (
+        large.problem.estimates_dispersion & large.problem.family.is_discrete
+    )
     is_in_doubt |= large.cov_kind == "sandwich"
     has_enough = large.totals.nobs >= _FEWEST_PERMUTED
     return (are_exchangeable(large.problem) | is_in_doubt) & has_enough
@@ -124,9 +126,4 @@ def _simulated(null: _Null, large: Problem, job: Job) -> NDArray:
         small = null.small.take(job.members)
     eta = measures.eta_of(null.fitted_on, solution, small.predictor)
     fitted, is_known = fitted_distribution(small, solution, null.dispersion[job.members], eta)
-    if small.family.is_discrete and (fitted.dispersion != 1).any():
-        # Fewer, larger events have the variance that a dispersion gives.
-        weight = fitted.weight / np.maximum(fitted.dispersion, 1e-6)
-        weight = np.maximum(weight.round(), 1) if small.family.takes_trials else weight
-        fitted = fitted._replace(weight=weight)
     return draw_replicates(small, fitted, is_known, job, null.seed)

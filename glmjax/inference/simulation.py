@@ -61,11 +61,14 @@ def fitted_distribution(
     is_known = observations.used & has_fit[:, None]
     mean = np.where(is_known[..., None] if family.is_categorical else is_known, mean, 0.5)
     shapes = np.where(has_fit[:, None], solution.theta[:, : problem.n_shapes], 1.0)
+    dispersion = np.where(has_fit, np.maximum(dispersion, 1e-300), 1.0)[:, None]
+    weight = np.broadcast_to(problem.sample.weight, is_known.shape)
+    if family.is_discrete and (dispersion != 1).any():
+        # Fewer, larger events have the variance that a dispersion gives.
+        weight = weight / np.maximum(dispersion, 1e-6)
+        weight = np.maximum(weight.round(), 1) if family.takes_trials else weight
     return Fitted(
-        np.clip(mean, *family.mean_range),
-        np.broadcast_to(problem.sample.weight, is_known.shape),
-        np.where(has_fit, np.maximum(dispersion, 1e-300), 1.0)[:, None],
-        shapes.T[:, :, None],
+        np.clip(mean, *family.mean_range), weight, dispersion, shapes.T[:, :, None]
     ), is_known
 
 

@@ -47,6 +47,8 @@ class Problem:
     optimizer: Any = None
     # (members or 1,), where only estimates are wanted: a regular optimum's last step may gain this
     leeway: NDArray | None = None
+    # (members,): those that hold rates beside others' counts, and so have a dispersion of their own
+    is_quasi: NDArray | None = None
 
     @property
     def n_members(self) -> int:
@@ -75,6 +77,7 @@ class Problem:
             penalty=None if self.penalty is None else self.penalty.take(members),
             hint=pick(self.hint, members),
             leeway=pick(self.leeway, members),
+            is_quasi=pick(self.is_quasi, members),
         )
 
     def take_rows(self, rows: NDArray) -> "Problem":
@@ -128,6 +131,12 @@ class Problem:
             return np.zeros(self.n_members, bool)
         low, high = self.family.mean_range
         return (self.mean_response <= low) | (self.mean_response >= high * (1 - 1e-14))
+
+    @property
+    def estimates_dispersion(self) -> NDArray:
+        """(members,)."""
+        is_quasi = False if self.is_quasi is None else self.is_quasi
+        return np.full(self.n_members, is_quasi | self.family.estimates_dispersion)
 
     @property
     def has_unit_dispersion(self) -> bool:

@@ -57,34 +57,38 @@ def require_observations_first(inputs: Mapping[str, Any], y: NDArray) -> None:
         )
 
 
-def family_for(observations: Observations, family: Distribution) -> Distribution:
-    """`family`, or its quasi form where `y` is in units that leave its variance unknown."""
+def family_for(
+    observations: Observations, family: Distribution
+) -> tuple[Distribution, NDArray | None]:
+    """`family`, or its quasi form where `y` is in units that leave its variance unknown.
+
+    Where other members plainly hold counts it stays, and the mask marks those that do not.
+    """
     if family.takes_trials and observations.trials is not None:
         _require_successes(observations)
-        return family
-    if family.name == "binomial":
-        return FAMILIES["quasibinomial"] if are_proportions(observations) else family
-    if family.name not in ("poisson", "negative_binomial"):
-        return family
-    if not (is_rate := are_rates(observations)).any():
-        return family
-    fix = "pass counts, with the time that each covers as exposure=, or use family='quasipoisson'"
+    if family.name not in ("binomial", "poisson", "negative_binomial"):
+        return family, None
+    if not (is_quasi := lacks_unit(observations, family)).any():
+        return family, None
     if family.name == "negative_binomial":
-        raise ValueError(f"y: the negative binomial family needs counts, not rates; {fix}")
-    n_events = ((observations.y > 0) & observations.used).sum(1)
-    is_count = ~is_rate & (n_events >= _BY_CHANCE) & (_unit(observations.y, observations.used) == 1)
-    if is_count.any():
         raise ValueError(
-            f"y: member {is_count.argmax()} holds counts, but member {is_rate.argmax()} holds "
-            f"rates, whose dispersion must be estimated; {fix}"
+            "y: the negative binomial family needs counts, not rates; pass counts, with the time "
+            "that each covers as exposure=, or use family='quasipoisson'"
         )
-    return FAMILIES["quasipoisson"]
+    y, used = observations.y, observations.used
+    is_count = ~is_quasi & (((y > 0) & used).sum(1) >= _BY_CHANCE)
+    if (is_count & (_unit(y, used) == 1)).any():
+        return family, is_quasi
+    return FAMILIES[f"quasi{family.name}"], None
 
 
-def are_proportions(observations: Observations) -> bool:
-    """Whether binomial responses are shares of a number of trials that is not given."""
-    is_bare = observations.trials is None and observations.weights is None
-    return is_bare and bool(has_fractions(observations).any())
+def lacks_unit(observations: Observations, family: Distribution) -> NDArray:
+    """(members,): whose responses are rates, or shares of a number of trials that is not given."""
+    if not family.takes_trials:
+        return _are_rates(observations)
+    if observations.trials is None and observations.weights is None:
+        return has_fractions(observations)
+    return np.zeros(len(observations.y), bool)
 
 
 def has_fractions(observations: Observations) -> NDArray:
@@ -92,7 +96,7 @@ def has_fractions(observations: Observations) -> NDArray:
     return np.any(_is_fraction(observations.y, observations.used), axis=1)
 
 
-def are_rates(observations: Observations) -> NDArray:
+def _are_rates(observations: Observations) -> NDArray:
     """(members,): whose responses are not counts, with or without their weights.
 
     Counts over a time such as 0.5 s are whole numbers too, but all multiples of one.

@@ -63,7 +63,7 @@ def described(fit: "Fit") -> dict[str, Any]:
         "curve": _curve(predictor) if isinstance(predictor, Curve) else None,
         "parameters": _named(problem.parameters, LIMITS),
         "penalty": _penalty(problem.penalty),
-        "settings": _named(problem, ("firth", "search", "max_steps")),
+        "settings": _named(problem, ("firth", "search", "max_steps", "is_quasi")),
         "cov": _cov_kind(fit.cov_kind),
         "results": {"status": STATUS_NAMES[solution.status]}
         | {name: getattr(solution, field) for name, field in RESULTS.items()},

@@ -8,7 +8,7 @@ import numpy as np
 from ..engine import STATUS_NAMES, Status
 from ..inference.dispersion import can_be_overdispersed
 from ..problem.design import Design
-from ..problem.responses import are_proportions, are_rates
+from ..problem.responses import lacks_unit
 from .document import Note, Summary, Table, count, label, number, p_value, stars
 from .members import QUANTILES, circular_mean, member_name, spread
 from .review import (
@@ -104,6 +104,7 @@ def _response(fit: "Fit") -> Iterator[str]:
     """How `y` was read, where the family's name does not say."""
     family, observations = fit.problem.family, fit.problem.observations
     names = [label(name) for name in fit.classes or ()]
+    is_estimated = fit.problem.estimates_dispersion
     if names and family.takes_trials:
         yield f"Modelling the chance of {names[1]}, against {names[0]}"
     elif names:
@@ -111,10 +112,10 @@ def _response(fit: "Fit") -> Iterator[str]:
         is_ordinal = family.name == "ordinal"
         meaning = "alpha j is for class j or above" if is_ordinal else "[j] is class j against 0"
         yield f"Classes: {', '.join(listed)} ({meaning})"
-    elif family.name == "quasipoisson" and are_rates(observations).any():
-        yield "y holds rates, not counts, so the dispersion is estimated"
-    elif family.name == "quasibinomial" and are_proportions(observations):
-        yield "y holds proportions of unknown trials, so the dispersion is estimated"
+    elif family.is_discrete and is_estimated.any() and lacks_unit(observations, family).any():
+        what = "proportions of unknown trials" if family.takes_trials else "rates, not counts"
+        some = "" if is_estimated.all() else f" in {is_estimated.sum():,} fits"
+        yield f"y holds {what}{some}, so the dispersion is estimated"
 
 
 def _extent(fit: "Fit", concern: Concern) -> tuple[float, str]:
@@ -202,7 +203,7 @@ def _goodness(fit: "Fit") -> Iterator[str]:
         yield f"{name}: {number(value, 5)}"
     if family.name == "gaussian":
         yield f"Residual standard error: {number(np.sqrt(fit.dispersion))}"
-    elif family.estimates_dispersion:
+    elif fit.problem.estimates_dispersion[0]:
         yield f"Dispersion, estimated: {number(fit.dispersion, 5)}"
     elif can_be_overdispersed(fit):
         yield f"Dispersion taken to be 1; Pearson's estimate is {number(fit.overdispersion)}"

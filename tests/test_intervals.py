@@ -13,12 +13,14 @@ from inference_data import (
     quietly,
     reference,
     table,
+    tuned,
     tuning,
 )
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
 import glmjax as gj
+from glmjax.inference.profile import profile_limits
 
 CUTOFF = stats.chi2.ppf(0.95, 1)
 
@@ -188,3 +190,70 @@ def test_bad_arguments_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def accepted(fit, model, x, y, name, values, **options):
+    """Whether the refit of each member with `name` fixed at its value is clearly accepted."""
+    held = quietly(gj.fit, model, x, y, fixed={name: gj.each(values)}, **options)
+    return (held.deviance - fit.deviance) / fit.dispersion < (fit.quantile(0.95) - 0.01) ** 2
+
+
+def test_a_profile_holds_every_accepted_value_of_a_screen():
+    rng, dose = np.random.default_rng(5), 2.0 ** np.arange(8)
+    ic50, slope = 2 ** rng.uniform(0, 9, 40), rng.choice([0.7, 2, 10], 40)
+    y = 1 / (1 + (dose[:, None] / ic50) ** slope) + rng.normal(0, 0.1, (8, 40))
+    fit = quietly(gj.fit, gj.models.hill, dose, y)
+    low, high = fit.confint(method="profile", params="ic50")["ic50"].T
+    assert (low > 0).sum() > 10 and np.isfinite(high).sum() > 10
+    for value in np.geomspace(0.1, 1e4, 30):
+        is_accepted = accepted(fit, gj.models.hill, dose, y, "ic50", np.full(40, value))
+        assert not (is_accepted & ((value < low) | (value > high))).any()
+
+
+def test_a_profile_spans_a_separate_stretch():
+    mean = tuning(2, 6, 8, 1)[:, 0] + tuning(0, 6, 8, 3)[:, 0]
+    y = np.round(mean + 0.3 * np.cos(ANGLE - 1))
+    fit = tuned(y, fixed={"kappa": 8})
+
+    def rise(pref):
+        return tuned(y, fixed={"kappa": 8, "pref": pref}).deviance - fit.deviance
+
+    level = stats.chi2.cdf(rise(3) + 2, 1)
+    low, high = fit.confint(level, method="profile")["pref"]
+    assert low < 1 and high > 3 and rise(2) > rise(3) + 2
+    assert_allclose([rise(low), rise(high)], rise(3) + 2, rtol=1e-4)
+    trace = fit.profile("pref", level).statistic["pref"]
+    assert_allclose(trace[[0, -1]], rise(3) + 2, rtol=1e-4)
+
+
+def test_a_mirror_image_is_no_separate_stretch():
+    def hill(x, bottom, top, log_ic50, slope):
+        return bottom + (top - bottom) / (1 + jnp.exp(slope * (jnp.log(x) - log_ic50)))
+
+    y = hill_mean() + 0.15 * np.random.default_rng(6).normal(size=40)
+    free, signed = (
+        gj.fit(hill, DOSE, y, start={"slope": 1}, bounds=b) for b in (None, {"slope": (0, None)})
+    )
+    assert_allclose(
+        table(free.confint(method="profile")), table(signed.confint(method="profile")), rtol=1e-4
+    )
+
+
+def test_profiles_of_some_members_with_kappa_on_its_bound():
+    y = np.column_stack([np.round(tuning(5, 60, kappa, 1)) for kappa in (2, 90)])
+    fit = tuned(y)
+    assert list(fit.at_bound["kappa"]) == [False, True]
+    arguments = (fit, fit.quantile(0.95), fit.entries(None), fit.schedule)
+    with np.errstate(all="ignore"):
+        ends = profile_limits(*arguments, members=fit.at_bound["kappa"])
+    assert np.isnan(ends[0]).all() and ends[1, 2, 1] == 50
+    for end in ends[1, 3]:
+        held = tuned(y[:, 1], fixed={"pref": end})
+        assert abs(end - 1) < 0.1
+        assert held.deviance - fit.deviance[1] == pytest.approx(CUTOFF, abs=1e-3)
+
+
+def test_profiles_do_not_depend_on_the_origin_of_a_column():
+    year = np.repeat(np.arange(2000.0, 2020), 10)
+    raw, centred = (poisson(x=np.column_stack([t, t**2])) for t in (year, year - 2010))
+    assert_allclose(*(fit.confint(method="profile")["x1"] for fit in (raw, centred)), rtol=1e-5)

@@ -6,7 +6,6 @@ import numpy as np
 
 from .._types import NDArray
 from ..problem.arrays import pick
-from ..problem.curve import Curve
 from ..problem.problem import Problem
 from .curve_verdict import judge
 from .loop import Run
@@ -17,6 +16,7 @@ from .search.roles import find_roles
 from .solution import Solution, Status
 from .solver import Solver
 from .starts import filled, initial_shapes
+from .switching import in_standard_form
 from .verdict import is_level
 
 
@@ -27,7 +27,7 @@ def solve_curve(problem: Problem) -> Solution:
     is_complete = ~np.isnan(start[:, problem.n_shapes :]).any(1)
     follows = is_complete if problem.search is None else np.full(len(members), not problem.search)
     solution = Solution.empty(len(members), parameters.size, Status.FAILED)
-    free_start = np.where(parameters.is_fixed | _is_array_entry(problem), parameters.start, np.nan)
+    free_start = unsearched(problem)
 
     if len(chosen := members[~follows]):
         given = free_start if problem.search else parameters.start
@@ -54,7 +54,7 @@ def solve_curve(problem: Problem) -> Solution:
                     chosen[is_lost][wins],
                     judge(solver, chosen[is_lost][wins], take(found, wins)),
                 )
-    return _in_standard_form(problem, solution)
+    return in_standard_form(problem, solution)
 
 
 def _preferred_signs(problem: Problem, members: NDArray) -> NDArray:
@@ -76,12 +76,14 @@ def _undo_mirroring(solver: Solver, members: NDArray, start: NDArray, run: Run) 
         put(run, flipped[is_same], take(image._replace(steps=run.steps[flipped]), is_same))
 
 
-def _is_array_entry(problem: Problem) -> NDArray:
-    """Entries of a user's array parameters, for which no candidates would be better than theirs."""
-    mask, varying = np.zeros(problem.parameters.size, bool), problem.curve.model.varying
-    for name, index in problem.parameters.layout.groups.items():
-        mask[index] = index.ndim > 0 and name not in varying
-    return mask
+def unsearched(problem: Problem) -> NDArray:
+    """The starts that even a forced search keeps, and NaN for the rest: fixed values, and a user's
+    array parameters, for which no candidates would be better than theirs."""
+    parameters, varying = problem.parameters, problem.curve.model.varying
+    is_array = np.zeros(parameters.size, bool)
+    for name, index in parameters.layout.groups.items():
+        is_array[index] = index.ndim > 0 and name not in varying
+    return np.where(parameters.is_fixed | is_array, parameters.start, np.nan)
 
 
 def _suggestions(problem: Problem, members: NDArray) -> list[NDArray]:
@@ -116,23 +118,3 @@ def _data_of(problem: Problem, member: int) -> tuple[object, NDArray]:
         return x, y[used]
     columns = list(x.values())
     return columns[0] if len(columns) == 1 else np.column_stack(columns), y[used]
-
-
-def exchangeable(problem: Problem) -> NDArray | None:
-    """(groups, parameters) that may swap places, as two peaks may if their bounds are equal."""
-    curve, parameters = problem.predictor, problem.parameters
-    if not isinstance(curve, Curve) or not curve.model.exchangeable or curve.model.varying:
-        return None
-    index = np.array([[parameters.layout.groups[n] for n in g] for g in curve.model.exchangeable])
-    limits = (parameters.lower, parameters.upper)
-    return index if all((end[:, index] == end[:, index[:1]]).all() for end in limits) else None
-
-
-def _in_standard_form(problem: Problem, solution: Solution) -> Solution:
-    """Angles wrapped, and exchangeable groups in descending order."""
-    solution = solution._replace(theta=problem.parameters.wrap(solution.theta))
-    if (index := exchangeable(problem)) is None:
-        return solution
-    order = np.tile(np.arange(problem.parameters.size), (len(solution.theta), 1))
-    order[:, index] = index[np.argsort(-solution.theta[:, index[:, 0]], axis=1, kind="stable")]
-    return solution.reordered(order)

@@ -1,35 +1,57 @@
-"""Replicates relabelled so that their peaks correspond to the estimate's."""
+"""Refits relabelled so that their peaks correspond to the estimate's."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 
 from .._types import NDArray
-from ..engine.curves import exchangeable
+from ..engine.switching import Symmetry, symmetries
+from ..problem.curve import Curve
 from ..problem.problem import Problem
 from .limits import nearest_turn
 
 
 def matched(problem: Problem, theta: NDArray, runaway: NDArray) -> tuple[NDArray, NDArray]:
-    if (order := _matching(problem, theta)) is None:
-        return theta, runaway
-    return np.take_along_axis(theta, order, 1), np.take_along_axis(runaway, order, 1)
+    """Each refit and its flags, with exchangeable groups nearest to those of `problem.hint`."""
+    for symmetry in symmetries(problem):
+        theta, order = symmetry.relabelled(problem, theta, _nearest(problem, symmetry, theta))
+        runaway = np.take_along_axis(runaway, order, 1)
+    return theta, runaway
 
 
-def _matching(problem: Problem, theta: NDArray) -> NDArray | None:
-    """The order of each replicate's parameters that brings its exchangeable groups, such as two
-    peaks, nearest to those of the estimate."""
-    if (index := exchangeable(problem)) is None:
-        return None
+def within_lobes(problem: Problem) -> Problem:
+    """With each angle that a swap would turn kept within a quarter of its period from the hint."""
+    curve, parameters = problem.predictor, problem.parameters
+    if not isinstance(curve, Curve) or not curve.model.turning:
+        return problem
+    index, is_fixed = parameters.layout.groups, parameters.is_fixed
+    first, second = (is_fixed[:, index[g[0]].ravel()].all(1) for g in curve.model.exchangeable)
+    can_swap, reach = (first == second)[:, None], np.full(is_fixed.shape, np.inf)
+    for angles in (index[name].ravel() for name in curve.model.turning):
+        reach[:, angles] = np.where(can_swap, parameters.period[angles] / 4, np.inf)
+    lower = np.fmax(parameters.lower, problem.hint - reach)
+    upper = np.fmin(parameters.upper, problem.hint + reach)
+    return replace(problem, parameters=replace(parameters, lower=lower, upper=upper))
+
+
+def matchable(problem: Problem) -> Problem:
+    """Replicates kept to the estimate's lobes where `vary` leaves no relabelling that would."""
+    return problem if symmetries(problem) else within_lobes(problem)
+
+
+def _nearest(problem: Problem, symmetry: Symmetry, theta: NDArray) -> NDArray:
     assert problem.hint is not None
-    orders = index[np.array(list(itertools.permutations(range(len(index)))))]
-    found, estimate = theta[:, orders], problem.hint[:, None, index]
-    period = problem.parameters.period[index]
+    index, turning, period = symmetry.groups, symmetry.turning, problem.parameters.period
+    if len(turning):  # the lobe that points the estimate's way comes first
+        angle = 2 * np.pi * (theta - problem.hint)[:, turning] / period[turning]
+        return np.where(np.cos(angle).sum(1, keepdims=True) < 0, [1, 0], [0, 1])
+    rankings = np.array(list(itertools.permutations(range(len(index)))))
+    found, estimate, period = theta[:, index[rankings]], problem.hint[:, None, index], period[index]
     gap = np.abs(nearest_turn(found, estimate, period) - estimate)
     if period.any():  # by place on the circle, where a taller peak has more say
-        distance = gap / np.where(period > 0, period, np.inf) * np.abs(found[..., :1])
+        say = np.abs(theta[:, symmetry.leading[rankings]]).sum(-1, keepdims=True)
+        distance = gap / np.where(period > 0, period, np.inf) * say
     else:  # a parameter in which the groups are alike has little say
         distance = gap / (gap + np.ptp(estimate, axis=2, keepdims=True) / 2)
-    order = np.tile(np.arange(theta.shape[1]), (len(theta), 1))
-    order[:, index] = orders[np.nansum(distance, axis=(2, 3)).argmin(1)]
-    return order
+    return rankings[np.nansum(distance, axis=(2, 3)).argmin(1)]

@@ -25,6 +25,10 @@ class Model:
         exchangeable: Groups of names that can swap places without changing the curve, such as
             those of two peaks. Groups are reported with their first parameter descending.
         name: What summaries call the model.
+        turning: Periodic parameters that move by half their period when two groups swap, as a
+            preferred direction does when its lobe and the opposite one change places.
+        ranks_by_height: Whether each group's first parameter is the gain of a peak, and peaks
+            are reported by their height at the observed `x` instead, the highest first.
     """
 
     function: Callable[..., Any]
@@ -35,12 +39,16 @@ class Model:
     start: Mapping[str, Any] | Callable[..., Mapping[str, Any]] | None = None
     exchangeable: Sequence[Sequence[str]] = ()
     name: str = ""
+    turning: Sequence[str] = field(default=(), kw_only=True)
+    ranks_by_height: bool = field(default=False, kw_only=True)
     by: str | None = field(default=None, repr=False)  # set by `vary`
     varying: Sequence[str] = field(default=(), repr=False)
 
     def __post_init__(self) -> None:
         if not callable(self.function):
             raise ValueError(f"model: expected a function f(x, a, b, ...), got {self.function!r}")
+        if self.turning and (len(self.exchangeable) != 2 or set(self.turning) - set(self.periodic)):
+            raise ValueError("turning: it needs two exchangeable groups, and periodic parameters")
         if not self.name:
             object.__setattr__(self, "name", getattr(self.function, "__name__", "model"))
 

@@ -45,6 +45,15 @@ def _double_von_mises(
     return baseline + gain1 * _peak(x, kappa1, pref1) + gain2 * _peak(x, kappa2, pref2)
 
 
+def _direction(
+    x: Array, baseline: Array, gain: Array, gain_null: Array, kappa: Array, pref: Array
+) -> Array:
+    along = jnp.cos(x - pref)
+    return (
+        baseline + gain * jnp.exp(kappa * (along - 1)) + gain_null * jnp.exp(-kappa * (along + 1))
+    )
+
+
 cosine = Model(_cosine, bounds={"gain": _RATE}, periodic={"pref": _TURN}, name="cosine")
 von_mises = Model(
     _von_mises,
@@ -64,7 +73,17 @@ double_von_mises = Model(
     bounds={"baseline": _RATE, "gain1": _RATE, "gain2": _RATE, "kappa1": _KAPPA, "kappa2": _KAPPA},
     periodic={"pref1": _TURN, "pref2": _TURN},
     exchangeable=[("gain1", "kappa1", "pref1"), ("gain2", "kappa2", "pref2")],
+    # A narrow peak between two sampled directions can have any gain.
+    ranks_by_height=True,
     name="double_von_mises",
+)
+direction = Model(
+    _direction,
+    bounds={**von_mises.bounds, "gain_null": _RATE},
+    periodic={"pref": _TURN},
+    exchangeable=[("gain",), ("gain_null",)],
+    turning=["pref"],
+    name="direction",
 )
 
 
@@ -102,3 +121,4 @@ von_mises_degrees, von_mises_orientation, von_mises_orientation_degrees = _versi
     double_von_mises_orientation,
     double_von_mises_orientation_degrees,
 ) = _versions(double_von_mises)
+direction_degrees = _with_period(direction, 360.0, "degrees")

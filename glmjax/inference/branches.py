@@ -1,0 +1,158 @@
+"""The hull of the values that a profile likelihood accepts.
+
+A walk follows one branch of a curve's likelihood, and stops at its first crossing. The best fit
+with the parameter anywhere beyond that limit says whether another branch or a separate stretch is
+accepted. If so the walk resumes from there.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from .._types import NDArray
+from ..engine import first_order, solve
+from ..engine.curves import unsearched
+from ..engine.forms import linear_form
+from ..engine.search.grid import grid_starts
+from ..engine.search.survey import Survey
+from ..engine.switching import symmetries
+from ..problem.curve import Curve
+from .limits import nearest_turn
+from .matching import matched
+from .walks import Walks
+
+_MOST_ROUNDS = 8
+_PAST = 10  # times a walk's resolution is beyond its limit
+_CLEARLY = 1e-3  # below the quantile, a root is no error of the walk's
+_QUADRATIC = 0.2  # the log of a limit's distance over Wald's, up to which a profile is regular
+_SAME_CURVE, _ROUNDING = 1e-3, 1e-6  # of a curve's range: no other curve, and too few digits
+
+
+def outermost_limits(walks: Walks) -> NDArray:
+    """The distance to each walk's limit."""
+    every, problem = np.arange(len(walks.entry)), walks.problem
+    limit = walks.find_limits(every, np.zeros(len(every)))
+    if not isinstance(problem.predictor, Curve):
+        return limit
+    survey = Survey(problem, unsearched(problem))
+    may_search = _may_search(survey)
+    owner, rivals = _rivals(walks, survey, may_search and linear_form(problem) is None)
+    # A search of two free peaks is slow, and would only find them exchanged.
+    may_search &= all(len(symmetry.turning) for symmetry in symmetries(problem))
+    # A search costs far more than a walk, and a quadratic profile with no rival has one branch.
+    is_quadratic = np.abs(np.log(limit / (walks.quantile * walks.scale))) < _QUADRATIC
+    doubtful = np.union1d(owner, _bent(walks, survey))
+    going = every[~(is_quadratic & walks.is_regular) | np.isin(walks.member, doubtful)]
+    searched, reach = going, np.where(np.isinf(walks.room), np.inf, walks.far)
+    for _ in range(_MOST_ROUNDS):
+        if not len(going := going[(limit[going] < walks.far[going]) & (walks.scale[going] > 0)]):
+            break
+        past = np.minimum(limit + _PAST * walks.resolution(every, limit), walks.far)
+        near, anywhere = (
+            walks.best_between(going, past[going], end[going], walks.theta[going], may_search)
+            for end in (past, np.maximum(reach, past))
+        )
+        # A mirror image, such as a negative width, is the estimate under another name.
+        is_image = _is_same_curve(walks, going, anywhere[1])
+        reach[going[is_image]], anywhere[0][is_image] = 0.0, np.nan
+        # Further starts: each rival, and the end of the opposite walk.
+        place, rival = np.nonzero(walks.member[going, None] == owner)
+        w, hints = (
+            np.append(going[place], going),
+            np.vstack([rivals[rival], walks.theta[going ^ 1]]),
+        )
+        led = walks.best_between(w, past[w], np.maximum(reach, past)[w], hints)
+        found = zip((going, *near), (going, *anywhere), (w, *led), strict=True)
+        going, root = _resume(walks, limit, *map(np.concatenate, found))
+        limit[going] = walks.find_limits(going, root)
+    # A limit that keeps giving way, or that only rounding errors set, is none.
+    is_open = np.isin(every, going)
+    is_remote = np.isinf(walks.room) & (limit > walks.far / 2)
+    if len(odd := searched[((walks.has_jumped | is_remote) & (limit < walks.far))[searched]]):
+        is_open[odd] |= _has_lost_digits(walks, odd)
+    return np.where(is_open, walks.room, limit)
+
+
+def _may_search(survey: Survey) -> bool:
+    """A complete start stands in for a search only where one would be long and unsure."""
+    problem = survey.problem
+    if problem.search is not None or first_order.is_large(problem):
+        return bool(problem.search)
+    is_given = not np.isnan(problem.parameters.start[:, problem.n_shapes :]).any()
+    return not (is_given and survey.is_wide)
+
+
+def _bent(walks: Walks, survey: Survey) -> NDArray:
+    """Members with a nonlinear parameter whose profile is not quadratic.
+
+    Their accepted region may bend back, and give any other parameter a second branch.
+    """
+    problem, members = walks.problem, np.unique(walks.member[walks.is_regular])
+    entries = survey.searched_entries + problem.n_shapes
+    if not len(members) or not len(entries):
+        return np.empty(0, int)
+    pairs = np.repeat(walks.members[members], len(entries)), np.tile(entries, len(members))
+    probes = Walks(walks.plan, *pairs)
+    root = probes.refit(np.arange(len(probes.entry)), probes.quantile * probes.scale)[0]
+    return members[probes.member[~(np.abs(np.log(root / probes.quantile)) < _QUADRATIC)]]
+
+
+def _rivals(walks: Walks, survey: Survey, may_search: bool) -> tuple[NDArray, NDArray]:
+    """Accepted local optima that are other curves than the estimate: their members, and they."""
+    problem, first = walks.problem, np.unique(walks.member, return_index=True)[1]
+    if not may_search or not survey.searched:
+        return np.empty(0, int), np.empty((0, problem.parameters.size))
+    # Candidates are scored roughly, so those a standard error further down are polished too.
+    reach = ((walks.quantile + 1) ** 2 * walks.dispersion / 2)[first]
+    starts = grid_starts(survey, np.arange(problem.n_members), reach)
+    found = solve(replace(problem.take(starts.member), hint=starts.theta, search=False))
+    w = first[starts.member]
+    root, theta = walks.root(w, found), _as_estimate(walks, w, found.theta)
+    kept = np.flatnonzero((root < walks.quantile[w]) & ~_is_same_curve(walks, w, theta))
+    kept = kept[np.unique(np.c_[w, root.round(3)][kept], axis=0, return_index=True)[1]]
+    return starts.member[kept], theta[kept]
+
+
+def _as_estimate(walks: Walks, which: NDArray, theta: NDArray) -> NDArray:
+    """With the estimate's labels for its peaks, and angles within half a turn of it."""
+    part = walks.problem.take(walks.member[which])
+    theta = matched(part, theta, np.zeros(theta.shape, bool))[0]
+    return nearest_turn(theta, walks.origin[which], part.parameters.period)
+
+
+def _is_same_curve(walks: Walks, which: NDArray, theta: NDArray) -> NDArray:
+    return _gap(walks, which, walks.origin[which], theta) <= _SAME_CURVE
+
+
+def _has_lost_digits(walks: Walks, which: NDArray) -> NDArray:
+    """Whether the last bits of the parameters move the curve where each walk ended."""
+    theta = walks.theta[which]
+    nudges = [1 + 1e-15 * np.cos(k * np.arange(1, theta.shape[1] + 1)) for k in (1, 2, 3)]
+    return np.max([_gap(walks, which, theta, theta * n) for n in nudges], axis=0) > _ROUNDING
+
+
+def _gap(walks: Walks, which: NDArray, first: NDArray, second: NDArray) -> NDArray:
+    """The largest difference of two curves at the observations, over the range of the first."""
+    part = walks.problem.take(walks.member[which])
+    is_used = (part.rows.weight > 0)[:, None]
+    own, other = (part.curve.eta(theta[:, part.n_shapes :]) for theta in (first, second))
+    gap, high, low = (
+        np.where(is_used, values, -np.inf).max((1, 2)) for values in (abs(own - other), own, -own)
+    )
+    return gap / np.maximum(high + low, 1e-6 * np.abs(high) + 1e-300)
+
+
+def _resume(
+    walks: Walks, limit: NDArray, tried: NDArray, root: NDArray, theta: NDArray
+) -> tuple[NDArray, NDArray]:
+    """Move each walk to the furthest of its accepted fits; return those that moved, and `root`."""
+    theta = _as_estimate(walks, tried, theta)
+    distance = walks.distance(tried, theta[range(len(tried)), walks.entry[tried]])
+    period = walks.problem.parameters.period[walks.entry[tried]]
+    distance = np.where(np.isclose(distance, -period / 2), -distance, distance)  # both ends
+    better = np.flatnonzero((root < walks.quantile[tried] - _CLEARLY) & (distance > limit[tried]))
+    better = better[np.argsort(-distance[better], kind="stable")]
+    moved, first = np.unique(tried[better], return_index=True)
+    best = better[first]
+    walks.inner[moved], walks.theta[moved], walks.drift[moved] = distance[best], theta[best], 0.0
+    return moved, root[best]

@@ -83,9 +83,9 @@ def test_degrees_are_found_in_any_form_of_x():
 def test_unusual_angles_and_times_are_accepted(rows_read):
     seconds = np.arange(0, 360, 1.0)
     for model, x in [
-        (models.cosine, np.cumsum(RNG.uniform(0, 1, 200))),
+        (models.cosine, np.cumsum(np.append(RNG.dirichlet(np.ones(999)) * 359.3, 0.1))),
         (models.cosine, RNG.uniform(0, 40 * np.pi, 200)),
-        (models.cosine, TURN * 8 * np.linspace(0, 7, 2000)),
+        (models.cosine, TURN * 19 * np.linspace(0, 3, 200)),
         (models.cosine, np.arange(0, 100, 0.5)),
         (models.cosine_degrees, np.arange(-5, 6)),
         (models.cosine_degrees, np.linspace(-3, 3, 20)),

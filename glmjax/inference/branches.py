@@ -57,10 +57,8 @@ def outermost_limits(walks: Walks) -> NDArray:
         reach[going[is_image]], anywhere[0][is_image] = 0.0, np.nan
         # Further starts: each rival, and the end of the opposite walk.
         place, rival = np.nonzero(walks.member[going, None] == owner)
-        w, hints = (
-            np.append(going[place], going),
-            np.vstack([rivals[rival], walks.theta[going ^ 1]]),
-        )
+        w = np.append(going[place], going)
+        hints = np.vstack([rivals[rival], walks.theta[going ^ 1]])
         led = walks.best_between(w, past[w], np.maximum(reach, past)[w], hints)
         found = zip((going, *near), (going, *anywhere), (w, *led), strict=True)
         going, root = _resume(walks, limit, *map(np.concatenate, found))
@@ -149,7 +147,8 @@ def _resume(
     theta = _as_estimate(walks, tried, theta)
     distance = walks.distance(tried, theta[range(len(tried)), walks.entry[tried]])
     period = walks.problem.parameters.period[walks.entry[tried]]
-    distance = np.where(np.isclose(distance, -period / 2), -distance, distance)  # both ends
+    is_opposite = np.isclose(distance, -period / 2, atol=0)  # which lies on both sides
+    distance = np.where(is_opposite, -distance, distance)
     better = np.flatnonzero((root < walks.quantile[tried] - _CLEARLY) & (distance > limit[tried]))
     better = better[np.argsort(-distance[better], kind="stable")]
     moved, first = np.unique(tried[better], return_index=True)

@@ -57,13 +57,13 @@ def _look_like_degrees(values: NDArray) -> bool:
     """Round numbers too far apart to trace a turn in radians, or a full turn of degrees."""
     if np.ptp(values) <= 1.5 * _TURN:
         return False
-    distinct = np.unique(values)
-    # Whole seconds are round too, but follow each other closely.
-    steps = np.abs(np.diff(values))
-    is_sparse = np.median(np.diff(distinct)) > np.pi or (
-        np.ptp(distinct) >= 45 and np.median(steps[steps > 0]) > np.pi
-    )
-    return bool(is_sparse and _are_typed(distinct)) or _fill(distinct, 360.0)
+    distinct, steps = np.unique(values), np.abs(np.diff(values))
+    if _are_typed(distinct):
+        # Whole seconds are round too, but follow each other closely.
+        is_unordered = np.ptp(distinct) >= 45 and np.median(steps[steps > 0]) > np.pi
+        return bool(np.median(np.diff(distinct)) > np.pi or is_unordered or _fill(distinct, 360.0))
+    is_unwrapped = steps.max() <= np.pi or _are_round(distinct[[0, -1]] / np.pi)
+    return not is_unwrapped and _fill(distinct, 360.0)
 
 
 def _look_like_radians(values: NDArray) -> bool:
@@ -71,7 +71,7 @@ def _look_like_radians(values: NDArray) -> bool:
     if np.abs(values).max() > 4 * _TURN:
         return False
     distinct = np.unique(values)
-    if len(distinct) < 3 or _are_typed(distinct):
+    if len(distinct) < 2 or _are_typed(distinct):
         return False
     return _are_round(np.degrees(distinct)) or _fill(distinct, _TURN)
 
@@ -94,7 +94,9 @@ def _fill(distinct: NDArray, turn: float) -> bool:
         return False
     windows = turn * np.array([[0, 1], [-1 / 2, 1 / 2], [0, 1 / 2], [-1 / 4, 1 / 4]])
     slack = np.minimum(1.5 * np.diff(distinct).max(), np.diff(windows) / 4)
-    return bool((np.abs(distinct[[0, -1]] - windows) <= slack).all(1).any())
+    short = (distinct[[0, -1]] - windows) * [1, -1]
+    # Only errors of measurement take an angle beyond its range.
+    return bool(((short <= slack) & (-short <= slack / 3)).all(1).any())
 
 
 def _is_angle(curve: Curve, parameters: Parameters, entry: int, column: int, turn: float) -> bool:

@@ -257,3 +257,11 @@ def test_profiles_do_not_depend_on_the_origin_of_a_column():
     year = np.repeat(np.arange(2000.0, 2020), 10)
     raw, centred = (poisson(x=np.column_stack([t, t**2])) for t in (year, year - 2010))
     assert_allclose(*(fit.confint(method="profile")["x1"] for fit in (raw, centred)), rtol=1e-5)
+
+
+def test_one_spike_limits_the_baseline():
+    y = (np.arange(len(ANGLE)) == 4).astype(float)
+    fit = tuned(y)
+    end = fit.confint(method="profile", params="baseline")["baseline"][1]
+    assert np.isfinite(end)
+    assert tuned(y, fixed={"baseline": end}).deviance - fit.deviance == pytest.approx(CUTOFF, 1e-3)

@@ -18,7 +18,7 @@ from .replicates import pooled
 
 _TOLERANCE = 1e-6  # on the root of the rise in deviance
 _JUMP = 0.01  # in that root, between two values that the walk cannot tell apart
-_VANISHED = 1e-8  # an estimate so small, as of a silent neuron's rate, suggests no step
+_VANISHED = 1e-8  # an estimate so small, as of a rate that is all but zero, suggests no step
 _MOST_STEPS, _PATIENCE = 60, 3
 _OPEN, _OPEN_LOG = 1e4, 14.0  # a walk this many standard errors long, or e-folds, met no limit
 
@@ -66,7 +66,11 @@ class Walks:
         self.scale = np.sqrt(diagonal(cov)[own] * self.dispersion) / slope
         size = np.where(is_log, np.log(self.estimate), self.estimate)
         guess = np.where(np.abs(size) < _VANISHED, 1.0, np.abs(size) / 8)
-        is_loose = is_loose | ~np.isfinite(self.scale)
+        status = solution.status[self.member]
+        # Where a mean has reached the edge of its domain, the information is all but infinite.
+        is_faint = (np.abs(self.estimate) < _VANISHED) & (self.scale < 1 / _OPEN)
+        is_on_edge = is_faint & (status != Status.CONVERGED) & ~is_log
+        is_loose = is_loose | is_on_edge | ~np.isfinite(self.scale)
         self.scale = np.where(is_loose, np.where(is_log, guess + 0.25, guess), self.scale)
         self.scale = np.minimum(self.scale, np.where(is_log, np.inf, self.room / 4))
         self.scale = np.where(is_log & ~is_loose, np.minimum(self.scale, 0.5), self.scale)
@@ -75,8 +79,8 @@ class Walks:
 
         ratio = cov[own] / diagonal(cov)[own][:, None]
         drift = ratio * (self.side * slope)[:, None] / np.where(self.is_log, self.origin, 1.0)
-        self.is_regular = solution.status[self.member] == Status.CONVERGED
-        self.drift = np.where(self.is_regular[:, None], np.nan_to_num(drift), 0.0)
+        self.is_regular = status <= Status.BOUNDARY
+        self.drift = np.where(status[:, None] == Status.CONVERGED, np.nan_to_num(drift), 0.0)
         # The furthest point known to be inside, from which the next refit starts.
         self.inner, self.theta = np.zeros(count), self.origin.copy()
         self.has_jumped = np.zeros(count, bool)  # the latest limit is no smooth crossing

@@ -16,6 +16,7 @@ from .families import Distribution, Family, Ordinal
 from .inference.covariance import Cluster, read_cov
 from .links import LINKS, Link
 from .models.model import Model, as_model
+from .problem.angles import require_angle_units
 from .problem.arrays import choose
 from .problem.curve import Curve, read_curve
 from .problem.design import Design, read_design
@@ -91,6 +92,7 @@ def fit(
             periods,
         )
         parameters = _with_model_rules(parameters, curve)
+        require_angle_units(curve, parameters, observations.used)
         problem = Problem(
             curve,
             distribution,

@@ -30,7 +30,9 @@ from .inference.covariance import Cluster, covariance_root
 from .inference.estimable import undetermined_rows
 from .inference.record import ByName, read_only
 from .problem.alignment import Axes
+from .problem.angles import require_angle_units
 from .problem.arrays import Each, choose
+from .problem.curve import Curve
 from .problem.formula import from_new_frame
 from .problem.observations import Observations, read_per_row
 from .problem.problem import Problem
@@ -304,6 +306,8 @@ class Fit(Reports):
         x = axes.inputs("x", x)
         with jax.enable_x64(True):
             predictor = self.problem.predictor.with_inputs(x, self.batch)
+        if isinstance(predictor, Curve):
+            require_angle_units(predictor, self.problem.parameters, fitted=self.problem.curve)
 
         def per_row(name: str, given: Any) -> Any:
             value = from_new_frame(name, given, x, self.problem.predictor, predictor.n_rows)

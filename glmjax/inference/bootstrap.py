@@ -16,7 +16,7 @@ from .arguments import Scheduling, read_count, read_level, read_schedule, read_s
 from .derived import Derived, Quantity
 from .estimable import undetermined_entries
 from .limits import clipped, limits, nearest_turn
-from .matching import matched
+from .matching import matchable, matched
 from .record import Record
 from .replicates import Job, run_replicates
 from .resampling import Resampling, default_kind, read_resampling
@@ -150,7 +150,7 @@ class Bootstrap(Record):
 
 def _refit(resampling: Resampling, job: Job) -> tuple[NDArray, NDArray, NDArray]:
     problem = resampling.replicates(job)
-    solution = solve(problem)
+    solution = solve(matchable(problem))
     is_lost = solution.dropped | (solution.status >= Status.MAX_STEPS)[:, None]
     if solution.dropped.any():
         expected = np.repeat(resampling.solution.dropped[job.members], job.n, axis=0)

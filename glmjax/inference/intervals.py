@@ -59,7 +59,7 @@ def confint(
             ends = profile_limits(fit, quantile, entries, schedule)
         else:
             ends = _wald_limits(fit, quantile)
-        if False and method is None and (members := _needs_profile(fit)).any():
+        if method is None and (members := _needs_profile(fit)).any():
             with contextlib.suppress(MissingFunction):
                 ends[members] = profile_limits(fit, quantile, entries, schedule, members)[members]
     intervals = fit.by_name(ends, has_ends=True)

@@ -17,6 +17,7 @@ from .branches import outermost_limits
 from .limits import clipped, limits
 from .record import Record
 from .replicates import members_per_job
+from .robust import profile_dispersions
 from .walks import Plan, Walks
 
 if TYPE_CHECKING:
@@ -74,14 +75,14 @@ def _run(
     members: NDArray | None = None,
 ) -> tuple[NDArray, NDArray]:
     """(members, size, points): values and rises, NaN for what cannot be profiled."""
-    problem, solution, dispersion = fit.problem, fit.solution, fit.dispersion.reshape(-1)
+    problem, solution, dispersion = fit.problem, fit.solution, profile_dispersions(fit)
     if problem.penalty is not None and problem.penalty.l1.any():
         raise ValueError("method: a lasso has no profile likelihood; use fit.bootstrap")
     is_wanted = np.isin(np.arange(problem.parameters.size), entries) & ~solution.dropped
-    is_wanted &= (fit.has_errors & np.isfinite(quantile * dispersion))[:, None]
+    is_wanted &= fit.has_errors[:, None] & np.isfinite(quantile[:, None] * dispersion)
     if members is not None:
         is_wanted &= np.reshape(members, (-1, 1))
-    is_still = problem.parameters.is_fixed | (dispersion == 0)[:, None]
+    is_still = problem.parameters.is_fixed | (dispersion == 0)
     moves = np.full((*is_wanted.shape, 2 * n_points + 1 if n_points else 2), np.nan)
     moves[is_wanted & is_still] = 0.0
     rises = moves[..., : 2 * n_points + 1 if n_points else 0].copy()

@@ -26,7 +26,7 @@ _OPEN, _OPEN_LOG = 1e4, 14.0  # a walk this many standard errors long, or e-fold
 class Plan(NamedTuple):
     problem: Problem
     solution: Solution
-    dispersion: NDArray
+    dispersion: NDArray  # (members, size)
     quantile: NDArray
     n_points: int  # of a trace on each side
 
@@ -47,7 +47,7 @@ class Walks:
             parameters = parameters.holding(solution.dropped, np.zeros(()))
         problem = replace(problem, parameters=parameters, hint=theta)
         self.problem = within_lobes(replace(problem, max_steps=100, optimizer=None))
-        self.dispersion = plan.dispersion[members][self.member]
+        self.dispersion = plan.dispersion[members[self.member], self.entry]
         self.quantile = plan.quantile[members][self.member]
         # The fit's own loss may differ from that of pooled rows by a constant.
         self.least = solve(replace(self.problem, search=False)).loss[self.member]

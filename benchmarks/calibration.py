@@ -82,7 +82,7 @@ def coverage(case, rng, n_sets, n_replicates):
     parametric = fit.bootstrap(n_replicates, seed=1)
     cases = fit.bootstrap(n_replicates, "cases", seed=2)
     intervals = {
-        "Wald": fit.confint(),
+        "Wald": fit.confint(method="wald"),
         "profile": fit.confint(method="profile"),
         "percentile": parametric.confint(),
         "basic": parametric.confint(method="basic"),
@@ -109,7 +109,7 @@ def coverage(case, rng, n_sets, n_replicates):
 def against_constant(fit, kinds=("permute",)):
     pvalues = {
         "asymptotic": gj.lrt(fit, simulate=False).pvalue,
-        "simulated": gj.lrt(fit, simulate=NULL_REPLICATES, seed=3).pvalue,
+        "refitted": gj.lrt(fit, simulate=NULL_REPLICATES, seed=3).pvalue,
     }
     for kind in kinds:
         pvalues[kind] = gj.shuffle_test(fit, NULL_REPLICATES, kind=kind, seed=4).pvalue
@@ -121,7 +121,7 @@ def against_value(case, name, rng, n_sets):
     fits = case.fit(y, fixed={name: case.truth[name]}), case.fit(y)
     return {
         "asymptotic": gj.lrt(*fits, simulate=False).pvalue,
-        "simulated": gj.lrt(*fits, simulate=NULL_REPLICATES, seed=3).pvalue,
+        "refitted": gj.lrt(*fits, simulate=NULL_REPLICATES, seed=3).pvalue,
     }
 
 
@@ -140,7 +140,17 @@ def autocorrelated(rng, n_sets):
     drift = signal.lfilter([0.44], [1, -0.9], rng.normal(size=(1100, n_sets + 1)), axis=0)[100:]
     y = rng.poisson(np.exp(drift[:, 1:] / 2))
     fit = gj.glm(drift[:, :1], y, family="poisson", progress=False)
-    return against_constant(fit, ("permute", "shift"))
+    robust = gj.glm(drift[:, :1], y, family="poisson", cov=gj.HAC(40), progress=False)
+    return against_constant(fit, ("permute", "shift")) | {"Rao-Scott": gj.lrt(robust).pvalue}
+
+
+def clustered(rng, n_sets):
+    """Forty groups of ten counts, whose rate and two covariates each vary by group."""
+    group = np.arange(400) // 10
+    X = rng.normal(size=(40, 2))[group]
+    y = rng.poisson(np.exp(1 + rng.normal(0, 0.5, (40, n_sets))[group]))
+    plain, robust = (gj.glm(X, y, family="poisson", cov=c) for c in ("expected", gj.Cluster(group)))
+    return {"asymptotic": gj.lrt(plain).pvalue, "Rao-Scott": gj.lrt(robust).pvalue}
 
 
 NULLS = {
@@ -150,6 +160,7 @@ NULLS = {
     "flat_sparse_neuron": lambda *a: flat(NEURON, *a, baseline=0.2, gain=0.0),
     "flat_overdispersed_as_poisson": lambda *a: overdispersed("poisson", *a),
     "flat_overdispersed_as_quasipoisson": lambda *a: overdispersed("quasipoisson", *a),
+    "clustered": clustered,
     "autocorrelated": autocorrelated,
     "no_onset": lambda *a: flat(ONSET, *a, gain=0.0),
     "flat_hill": lambda *a: flat(HILL, *a, bottom=1.0),

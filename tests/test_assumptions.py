@@ -39,6 +39,15 @@ def test_clustered_tests_are_statsmodels_t_on_the_groups(rng):
     assert_allclose(fit.pvalues["x0"], 2 * stats.t.sf(abs(t[1]), 29))
 
 
+@pytest.mark.parametrize("family", ["negative_binomial", "ordinal", "multinomial"])
+def test_where_the_family_is_right_the_correction_is_slight(rng, family):
+    X, y = rng.normal(size=(4000, 2)), rng.geometric(0.3, 4000)
+    y = y if family == "negative_binomial" else y % 3
+    plain, robust = (gj.glm(X, y, family=family, cov=cov) for cov in ("expected", "sandwich"))
+    for test in (gj.lrt, gj.anova):
+        assert_allclose(test(robust).statistic * test(plain).df, test(plain).statistic, rtol=0.15)
+
+
 def test_a_joint_test_of_clustered_counts_holds_its_level(rng):
     X, noise = clustered(rng, (1000,))
     Y = rng.poisson(np.exp(1 + noise / 4))

@@ -72,6 +72,14 @@ def test_penalised_and_bounded_fits_ignore_the_origin_of_the_clock(rng, options)
     assert_allclose(raw.df_resid, centred.df_resid)
 
 
+def test_a_multinomial_penalty_ignores_it_too(rng):
+    X, y = 30 * rng.normal(size=(150, 2)), rng.integers(4, size=150)
+    penalty = {"x0": gj.Lasso(0.3), "x1": gj.Ridge(9.0)}
+    raw, centred = (gj.glm(X + t, y, family="multinomial", penalty=penalty) for t in (CLOCK, 0))
+    assert raw.status == "converged"
+    assert_allclose(raw.predict(), centred.predict(), rtol=1e-5)
+
+
 def test_a_weak_ridge_on_raw_powers_is_the_augmented_least_squares_fit(rng):
     X, y = powers(0), rng.normal(size=120)
     rows = np.vstack([X - X.mean(0), np.sqrt(120 * 1e-6) * np.eye(3)])

@@ -46,7 +46,9 @@ def condition(problem: Problem) -> Conditioned:
     has_lasso = np.False_ if problem.penalty is None else problem.penalty.l1.any(0)
 
     def columns_where(holds: NDArray) -> NDArray:
-        return np.flatnonzero(holds[split:].reshape(design.n_predictors, -1).all(0))
+        by_class = holds[split:].reshape(design.n_predictors, -1)
+        # Holding class 0 at zero, where it has coefficients too, restricts no log odds.
+        return np.flatnonzero(by_class[not getattr(problem.family, "has_reference", True) :].all(0))
 
     smooth = columns_where(is_open & ~has_lasso)
     plain = columns_where(is_open & ~has_lasso & (np.diag(ridge) == 0))
@@ -62,7 +64,7 @@ def condition(problem: Problem) -> Conditioned:
     order = np.concatenate([plain, np.setdiff1d(smooth, plain)])
     rows = np.sqrt(weight)[:, None] * matrix[:, order]
     if len(order) > len(plain):
-        block = ridge[np.ix_(split + order, split + order)]
+        block = ridge[np.ix_(order - design.width, order - design.width)]  # of the last class
         rows = np.vstack([rows, square_root(block[None])[0].T])
     kept, factor = independent(rows)
     kept, n_plain = order[kept], np.isin(order[kept], plain).sum()

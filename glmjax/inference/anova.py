@@ -72,13 +72,14 @@ def _above(design: Design, names: tuple[str, ...]) -> list[Any]:
 
 def _without(fit: "Fit", terms: list[NDArray], schedule: Schedule) -> "Fit":
     """Refitted with those terms at zero; and, as in R, a negative binomial's theta as it was."""
-    if not terms:
-        return fit
     problem, parameters = fit.problem, fit.problem.parameters
+    holds_shapes = problem.n_shapes and problem.family.has_saturated_model
+    if not (terms or holds_shapes):
+        return fit
     positions = np.arange(parameters.size)
-    is_absent = np.isin(positions, np.concatenate(terms)) & ~parameters.is_fixed
+    is_absent = np.isin(positions, np.concatenate([[], *terms])) & ~parameters.is_fixed
     parameters = parameters.holding(is_absent, np.zeros(()))
-    if problem.n_shapes and problem.family.has_saturated_model:
+    if holds_shapes:
         shapes = np.nan_to_num(fit.solution.theta)
         parameters = parameters.holding(positions < problem.n_shapes, shapes)
     problem = replace(problem, parameters=parameters)

@@ -41,7 +41,7 @@ def test_clustered_tests_are_statsmodels_t_on_the_groups(rng):
 
 @pytest.mark.parametrize("family", ["negative_binomial", "ordinal", "multinomial"])
 def test_where_the_family_is_right_the_correction_is_slight(rng, family):
-    X, y = rng.normal(size=(4000, 2)), rng.geometric(0.3, 4000)
+    X, y = rng.normal(size=(4000, 2)), rng.geometric(0.3, 4000) - 1
     y = y if family == "negative_binomial" else y % 3
     plain, robust = (gj.glm(X, y, family=family, cov=cov) for cov in ("expected", "sandwich"))
     for test in (gj.lrt, gj.anova):

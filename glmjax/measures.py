@@ -302,11 +302,19 @@ def unit_cov(problem: Problem, solution: Solution) -> NDArray:
     return solution._replace(root=unit_root(problem, solution)).cov
 
 
+def _less_absent_classes(problem: Problem, cost: NDArray) -> NDArray:
+    """A class of the batch's that a member lacks takes no cut point, and no log odds of its own."""
+    y, used, n_classes = problem.observations.y, problem.observations.used, problem.family.n_classes  # type: ignore[attr-defined]
+    n_absent = sum(~((y == k) & used).any(1) for k in range(n_classes))
+    each = 1 if problem.n_shapes else getattr(problem.predictor, "width", 0)
+    return cost * (np.arange(cost.shape[1]) >= each * np.minimum(n_absent, n_classes - 1)[:, None])
+
+
 def degrees_of_freedom(problem: Problem, solution: Solution) -> NDArray:
     """What each estimated parameter costs, (members, size): 1, or less under a penalty."""
     cost = (~problem.parameters.is_fixed & ~solution.dropped).astype(float)
     if (penalty := problem.penalty) is None:
-        return cost
+        return _less_absent_classes(problem, cost) if problem.family.is_categorical else cost
     is_idle = (solution.theta == 0) | symmetric.repeats_a_class(problem, solution.theta)
     cost = np.where((penalty.l1 > 0) & is_idle, 0.0, cost)
     if not penalty.l2.any():

@@ -27,7 +27,7 @@ from .inference import (
 )
 from .inference.arguments import read_level
 from .inference.covariance import Cluster, covariance_root
-from .inference.estimable import undetermined_rows
+from .inference.estimable import lost_entries, undetermined_rows
 from .inference.record import ByName, read_only
 from .problem.alignment import Axes
 from .problem.angles import require_angle_units
@@ -99,7 +99,8 @@ class Fit(Reports):
     @cached_property
     def estimates(self) -> NDArray:
         """(members, size), the family's shapes included."""
-        return read_only(np.where(self.solution.dropped, np.nan, self.solution.theta))
+        is_lost = lost_entries(self.problem, self.solution)
+        return read_only(np.where(is_lost, np.nan, self.solution.theta))
 
     def entries(self, names: Iterable[str] | None) -> NDArray:
         """The positions of some parameters in `estimates`; by default, of all in `coef`."""
@@ -120,7 +121,7 @@ class Fit(Reports):
         """(members, size): which estimates have a standard error."""
         solution = self.solution
         lacks = solution.undetermined | solution.at_bound | self.problem.parameters.is_fixed
-        return read_only(~lacks & self.has_errors[:, None])
+        return read_only(~lacks & ~np.isnan(self.estimates) & self.has_errors[:, None])
 
     @cached_property
     def cov_root(self) -> NDArray:

@@ -126,3 +126,24 @@ def test_folds_keep_clusters_whole(rng):
     X, y = clustered(rng)
     found = gj.cross_validate(gj.glm(X, y, cov=gj.Cluster(GROUP)))
     assert_allclose(found.deviance, gj.cross_validate(gj.glm(X, y), GROUP % 5).deviance)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + C(g)", "y ~ C(g)"])
+def test_a_clusters_own_intercept_has_no_clustered_error(rng, formula):
+    frame = pd.DataFrame({"g": GROUP // 3, "x": rng.normal(size=240), "y": rng.normal(size=240)})
+    fit = gj.glm(formula, data=frame, cov=gj.Cluster("g"))
+    is_slope = np.array(fit.names) == "x"
+    assert np.array_equal(np.isfinite(fit.stderr), is_slope)
+    assert np.array_equal(np.isfinite(fit.bootstrap(9).stderr), is_slope)
+    assert np.isnan([gj.lrt(fit).pvalue, gj.anova(fit).pvalue[-1]]).all()
+    assert "rests on one cluster" in fit.summary()
+    if is_slope.any():
+        assert_allclose(gj.anova(fit, "marginal").pvalue[0], fit.pvalues["x"])
+        assert_allclose(fit.derive(lambda p: p["x"]).se, fit.se["x"])
+
+
+def test_a_corrected_test_with_freq_is_that_of_the_expanded_table(rng):
+    (X, y), freq = clustered(rng), rng.integers(1, 4, 240)
+    short = gj.glm(X, y, freq=freq, cov="sandwich")
+    long = gj.glm(np.repeat(X, freq, 0), np.repeat(y, freq), cov="sandwich")
+    assert_allclose(gj.anova(short).pvalue, gj.anova(long).pvalue)

@@ -5,6 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize_scalar
+from scipy.special import expit
 
 import glmjax as gj
 
@@ -142,3 +144,32 @@ def test_differences_of_angles_go_the_short_way(rng):
     for derived in (fit.derive(g), fit.bootstrap(50).derive(g)):
         assert_allclose(derived.value, [20, 20, -160, 350], atol=1)
         assert_allclose(derived.confint().mean(-1), derived.value, atol=0.3)
+
+
+def test_contrasts_with_a_reference_level_that_a_member_lacks(rng):
+    data, Y = {"g": np.repeat(list("abc"), 9), "x": rng.normal(size=27)}, rng.normal(size=(27, 2))
+    Y[:9, 1] = np.nan
+    fit = gj.glm("~ g + x", Y, data=data)
+    for values in (fit.coef, fit.stderr, fit.bootstrap(9).stderr, fit[1:].coef):
+        assert np.isnan(values[-1]).tolist() == [True, True, True, False]
+    assert np.isfinite(fit.stderr[0]).all()
+
+
+@pytest.mark.parametrize(("unit", "origin"), [(1, 0), (1000, 0), (1, 1e7)])
+def test_a_firth_profile_keeps_the_whole_prior(unit, origin):
+    x = np.arange(12.0)
+    X, y = np.c_[np.ones(12), x], 1.0 * (x > 5)  # separated
+
+    def loss(level, slope):
+        eta = X @ [level, slope]
+        information = X.T * expit(eta) * expit(-eta) @ X
+        return (np.logaddexp(0, eta) - y * eta).sum() - np.linalg.slogdet(information)[1] / 2
+
+    def least(slope):
+        around = (-6.5 * slope - 3, -4.5 * slope + 3)
+        return minimize_scalar(loss, bounds=around, args=(slope,), options={"xatol": 1e-9}).fun
+
+    fit = gj.glm(unit * x + origin, y, family="binomial", penalty="firth")
+    ends = unit * fit.confint(method="profile", params="x0")["x0"]
+    rises = [2 * (least(end) - least(unit * fit.params["x0"])) for end in ends]
+    assert_allclose(rises, 3.841459, rtol=1e-4)

@@ -183,3 +183,14 @@ def test_a_pickled_estimator_keeps_its_function(edit):
     edit("GAIN", 5.0)
     arrived = pickle.loads(pickle.dumps(regressor))
     assert_allclose(arrived.predict(T[:, None]), regressor.result_.predict())
+
+
+def test_a_formulas_function_keeps_what_it_captured():
+    x, gain = np.linspace(-1, 1, 20), 1.0
+
+    def squash(values):
+        return np.tanh(gain * values)
+
+    fit = gj.glm("y ~ squash(x)", data={"x": x, "y": squash(x)})
+    gain = 5.0
+    np.testing.assert_allclose(fit.predict({"x": x}), np.tanh(x), atol=1e-12)

@@ -123,3 +123,9 @@ def test_a_subclass_of_a_frame_is_checked_as_one(data):
     X, Y, _ = data
     with pytest.raises(ValueError, match="its index"):
         gj.glm(Session(X[::-1]), Y)
+
+
+def test_one_row_of_a_frame_is_read_by_its_labels(data):
+    X, Y, _ = data
+    fit = gj.glm(X, Y)
+    assert_allclose(fit.predict(X[["pupil", "speed"]].iloc[3]), fit.predict()[[3]])

@@ -126,3 +126,23 @@ def test_proportions_need_their_trials_as_weights_or_a_dispersion(rng):
     assert_allclose(gj.glm(X, hits / 30, family="binomial").stderr, right, rtol=0.06)
     with pytest.raises(ValueError, match=r"y \* trials"):
         gj.glm(X, hits / 30, family="quasibinomial", trials=30)
+
+
+@pytest.mark.parametrize("family", ["ordinal", "multinomial"])
+@pytest.mark.parametrize("absent", range(3))
+def test_a_class_that_a_member_lacks_costs_it_nothing(rng, family, absent):
+    X, y = choices(rng, 3)
+    own = np.where(y == absent, np.nan, y)
+    member, alone = gj.glm(X, np.c_[y, own], family=family)[1], gj.glm(X, own, family=family)
+    assert_allclose(member.aic, alone.aic, rtol=1e-6)
+    assert gj.lrt(member, simulate=False).df == 4
+
+
+def test_whole_rates_in_unequal_epochs_get_no_exposure(rng):
+    nap, start = pytest.importorskip("pynapple"), np.arange(200.0)
+    seconds = np.tile([0.25, 0.5], 100)
+    spikes = nap.Ts(np.sort(rng.uniform(0, 200, 3000)))
+    rates = spikes.count(ep=nap.IntervalSet(start, start + seconds)) / seconds
+    for options in ({}, {"weights": seconds}):
+        fits = [gj.glm(seconds, y, family="poisson", **options) for y in (rates, rates.values)]
+        assert_allclose(fits[0].coef, fits[1].coef)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._types import NDArray
+from ..problem.arrays import pick
 from ..problem.design import Design
 from ..problem.problem import Problem
 from .conditioning import are_alike, condition
@@ -44,6 +45,9 @@ def _solve(problem: Problem, attempt: int) -> tuple[Solution, _Roots | None]:
     is_doubtful |= on_edge
     if problem.firth:  # collinear columns make its prior infinite
         is_doubtful |= run.exit == Exit.INVALID
+    if problem.firth_entries is not None:  # a held column too can cost the prior its digits
+        variance = variances(inverse_root(run.fisher, _in_play(problem, members, run)))
+        is_doubtful |= (inflation(variance, run.fisher) > ILL_CONDITIONED).any(1)
     if not attempt and not is_doubtful.any():
         return solution, None
     doubtful = members if attempt else members[is_doubtful]
@@ -141,12 +145,17 @@ def _information_at_rest(solver: Solver, members: NDArray) -> NDArray:
     return information(problem, solver.evaluate(members, start[members]))
 
 
+def _in_play(problem: Problem, members: NDArray, run: Run) -> NDArray:
+    free = estimated(problem, members, run)
+    return free if problem.firth_entries is None else free | pick(problem.firth_entries, members)
+
+
 def _examine(
     solver: Solver, members: NDArray, run: Run, solution: Solution, attempt: int
 ) -> tuple[Solution, _Roots]:
     """Tell a design that is collinear from estimates that run away, and mend the first."""
     problem = solver.problem
-    free = estimated(problem, members, run)
+    free = _in_play(problem, members, run)
     at_rest = _information_at_rest(solver, members)
     loose = unsettled(solver, members, run)
     final, neutral = inverse_root(information(problem, run), free), inverse_root(at_rest, free)
@@ -174,6 +183,8 @@ def _solve_conditioned(problem: Problem, attempt: int) -> tuple[Solution, _Roots
     conditioned, transform, dropped, rounding = condition(problem)
     solution, roots = _solve(conditioned, attempt)
     assert roots is not None
+    if problem.firth:  # the determinant in its prior has the units of the columns
+        solution.loss[:] += np.linalg.slogdet(transform)[1]
     solution = solution._replace(
         theta=solution.theta @ transform.T, dropped=solution.dropped | dropped
     )

@@ -78,7 +78,8 @@ class Solver:
         else:
             inputs = padded(predictor.matrices().astype(float))
         if problem.firth:
-            is_free = ~problem.parameters.is_fixed
+            is_free = problem.firth_entries
+            is_free = ~problem.parameters.is_fixed if is_free is None else is_free
             inputs = (inputs, pad(is_free, room if len(is_free) > 1 else 1))
         penalty = problem.penalty
         data = Data(rows, inputs, shared, penalty.matrix if penalty and penalty.l2.any() else None)

@@ -13,6 +13,7 @@ from ..engine.schedule import split
 from ..problem.arrays import choose
 from . import percentiles
 from .arguments import Scheduling, read_count, read_level, read_schedule, read_seed
+from .covariance import Cluster
 from .derived import Derived, Quantity
 from .estimable import undetermined_entries
 from .limits import clipped, limits, nearest_turn
@@ -198,4 +199,10 @@ def bootstrap(
     results = (np.full(shape, np.nan), np.repeat(status[:, None], n, 1), np.zeros(shape, bool))
     members = np.flatnonzero(status < Status.FAILED)
     run_replicates(_refit, resampling, results, members, schedule, "bootstrap")
+    is_meaningless = np.isnan(fit.estimates)
+    if isinstance(
+        fit.cov_kind, Cluster
+    ):  # what rests on one cluster is the same in every replicate
+        is_meaningless |= np.isnan(fit.cov_root).any(-1)
+    results[0].swapaxes(1, 2)[is_meaningless] = np.nan
     return Bootstrap(fit.batch, fit.labels, fit, kind, seed, *results, units)

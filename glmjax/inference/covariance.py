@@ -36,10 +36,13 @@ from ..problem.problem import Problem
 from .arguments import read_count
 from .limits import within_bounds
 from .replicates import occurrences, pooled
-from .slopes import row_scores
+from .slopes import channel_slopes, row_scores, row_terms
 
 if TYPE_CHECKING:
     from ..result import Fit
+
+UNSEEN = 1e-6  # a share of a variance that is more than rounding
+_SINGULAR = 1e-10  # of the largest eigenvalue
 
 
 @dataclass(frozen=True, eq=False)
@@ -144,7 +147,11 @@ def cov_root(problem: Problem, solution: Solution, dispersion: NDArray, kind: An
         root = information_root(problem, solution, True, is_conditional)
         return root * np.sqrt(dispersion)[:, None, None]
     bread = measures.unit_root(problem, solution)
-    return bread @ square_root(meat(problem, solution, bread, kind))
+    variance = meat(problem, solution, bread, kind)
+    root = bread @ square_root(variance)
+    if (unseen := within_one_cluster(problem, solution, bread, variance, kind)).any():
+        root[np.vecdot(bread @ unseen, bread) > UNSEEN * variances(bread)] = np.nan
+    return root
 
 
 def meat(problem: Problem, solution: Solution, root: NDArray, kind: Any) -> NDArray:
@@ -152,6 +159,38 @@ def meat(problem: Problem, solution: Solution, root: NDArray, kind: Any) -> NDAr
     scores, count = root.swapaxes(1, 2) @ row_scores(problem, solution), problem.sample.count
     sums = scores * np.sqrt(count)[:, None] if kind == "sandwich" else kind.sums(scores, count)
     return sums @ sums.swapaxes(1, 2)
+
+
+def within_one_cluster(
+    problem: Problem, solution: Solution, root: NDArray, variance: NDArray, kind: Any
+) -> NDArray:
+    """The projection on directions that a single cluster determines, such as its own intercept.
+
+    The fit zeroes that cluster's score there, so the scatter of scores says nothing about them.
+    """
+    unseen = np.zeros(variance.shape)
+    if not isinstance(kind, Cluster):
+        return unseen
+    values = np.linalg.eigvalsh(np.nan_to_num(variance, posinf=0.0, neginf=0.0))
+    rank = (
+        values
+        > _SINGULAR * np.maximum(values[:, -1:], problem.dispersion_guess[:, None] * _SINGULAR)
+    ).sum(1)
+    is_short = (rank < (variances(root) > 0).sum(1)) & (solution.status < Status.FAILED)
+    for member in np.flatnonzero(is_short)[:, None]:
+        part, own = problem.take(member), take(solution, member)
+        slopes = (root[member].swapaxes(1, 2)[:, None] @ channel_slopes(part, own.theta))[0]
+        weights = row_terms(part, own).information[0] * part.sample.count[0, :, None, None]
+        weighted = np.einsum("ncd,dpn->cpn", weights, slopes)
+        leverages = group_totals((slopes * weighted).sum((0, 1)), kind.groups)
+        for group in np.unique(kind.groups)[leverages > 1 - UNSEEN]:
+            rows = kind.groups == group
+            shares, directions = np.linalg.eigh(
+                (slopes[..., rows] @ weighted[..., rows].swapaxes(1, 2)).sum(0)
+            )
+            alone = directions[:, shares > 1 - UNSEEN]
+            unseen[member] += alone @ alone.T
+    return unseen
 
 
 def as_fitted(problem: Problem, solution: Solution) -> tuple[Problem, Solution]:

@@ -120,7 +120,7 @@ def derive(fit: "Fit", g: Callable[..., Any]) -> Derived:
     """
     quantity, solution = Quantity(g, fit), fit.solution
     value, slopes = quantity.value, quantity.gradients
-    matters, is_known = slopes != 0, ~solution.undetermined
+    matters, is_known = slopes != 0, ~solution.undetermined & ~np.isnan(fit.cov_root).any(-1)
     with np.errstate(all="ignore"):
         se = np.sqrt(variances(slopes @ np.where(is_known[:, :, None], fit.cov_root, 0.0)))
     lacks = (matters & ~is_known[:, None]).any(-1) | ~fit.has_errors[:, None]

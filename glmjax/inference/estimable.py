@@ -46,6 +46,20 @@ def undetermined_entries(fitted: Problem, solution: Solution, expected: NDArray)
     return found
 
 
+def lost_entries(fitted: Problem, solution: Solution) -> NDArray:
+    """(members, size): what is dropped, and a formula's contrasts with an absent level."""
+    design, dropped = fitted.predictor, solution.dropped
+    if not (dropped.any() and isinstance(design, Design) and design.encode is not None):
+        return dropped
+    columns = _columns(fitted, design, solution, 0)
+    columns = columns if design.blank is None else columns[~design.blank[0]]
+    is_collinear = ~np.isin(np.arange(columns.shape[1]), independent(columns)[0])[-design.width :]
+    expected = np.pad(np.tile(is_collinear, design.n_predictors), (fitted.n_shapes, 0))
+    return dropped | undetermined_entries(
+        fitted, solution, np.broadcast_to(expected, dropped.shape)
+    )
+
+
 def _null_spaces(
     problem: Problem, solution: Solution, among: NDArray | bool = True
 ) -> Iterator[tuple[int, NDArray, NDArray]]:

@@ -78,7 +78,7 @@ def _run(
     problem, solution, dispersion = fit.problem, fit.solution, profile_dispersions(fit)
     if problem.penalty is not None and problem.penalty.l1.any():
         raise ValueError("method: a lasso has no profile likelihood; use fit.bootstrap")
-    is_wanted = np.isin(np.arange(problem.parameters.size), entries) & ~solution.dropped
+    is_wanted = np.isin(np.arange(problem.parameters.size), entries) & ~np.isnan(fit.estimates)
     is_wanted &= fit.has_errors[:, None] & np.isfinite(quantile[:, None] * dispersion)
     if members is not None:
         is_wanted &= np.reshape(members, (-1, 1))

@@ -16,7 +16,7 @@ from ..engine.information import variances
 from ..engine.records import take
 from ..families.exponential import special
 from ..problem.problem import Problem
-from .covariance import as_fitted, is_robust, meat
+from .covariance import UNSEEN, as_fitted, is_robust, meat, within_one_cluster
 from .slopes import channel_slopes, row_terms
 
 if TYPE_CHECKING:
@@ -31,7 +31,10 @@ def rao_scott(small: "Fit", large: "Fit", drop: NDArray, df: NDArray) -> tuple[N
         null = as_fitted(small.problem.take(members), take(small.solution, members))
         root = np.nan_to_num(measures.unit_root(problem, solution))
         tested = _beyond(problem, solution, root, *null)
-        effects = tested @ meat(problem, solution, root, large.cov_kind) @ tested
+        variance = meat(problem, solution, root, large.cov_kind)
+        unseen = within_one_cluster(problem, solution, root, variance, large.cov_kind)
+        effects = tested @ variance @ tested
+        effects[(tested * unseen).sum((1, 2)) > UNSEEN] = np.nan
         return np.column_stack([np.trace(effects, axis1=1, axis2=2), (effects**2).sum((1, 2))])
 
     members = np.arange(large.problem.n_members)
@@ -55,7 +58,7 @@ def _beyond(
     own = measures.unit_root(small, null).swapaxes(1, 2)[:, None] @ channel_slopes(
         small, null.theta
     )
-    information = row_terms(problem, solution).information
+    information = row_terms(problem, solution).information * problem.sample.count[..., None, None]
     weighted = np.einsum("mncd,mdqn->mcqn", information, own)
     cross = np.nan_to_num((slopes @ weighted.swapaxes(2, 3)).sum(1), posinf=0.0, neginf=0.0)
     cross /= np.maximum(np.linalg.norm(cross, axis=1, keepdims=True), 1e-300)
@@ -74,4 +77,4 @@ def profile_dispersions(fit: "Fit") -> NDArray:
         effect = variances(fit.cov_root) / variances(measures.unit_root(fit.problem, fit.solution))
     is_known = ~fit.solution.undetermined & (effect > 0) & np.isfinite(effect)
     largest = np.where(is_known, effect, dispersion).max(1, keepdims=True)
-    return np.where(is_known, effect, largest)
+    return np.where(fit.solution.undetermined | fit.problem.parameters.is_fixed, largest, effect)

@@ -45,7 +45,9 @@ class Walks:
         parameters = problem.parameters
         if solution.dropped.any():  # or each would take the place of the column that it repeats
             parameters = parameters.holding(solution.dropped, np.zeros(()))
-        problem = replace(problem, parameters=parameters, hint=theta)
+        # The prior stays the fit's, whichever parameter is held.
+        entries = ~parameters.is_fixed if problem.firth else None
+        problem = replace(problem, parameters=parameters, hint=theta, firth_entries=entries)
         self.problem = within_lobes(replace(problem, max_steps=100, optimizer=None))
         self.dispersion = plan.dispersion[members[self.member], self.entry]
         self.quantile = plan.quantile[members][self.member]

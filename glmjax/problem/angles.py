@@ -92,7 +92,9 @@ def _fill(distinct: NDArray, turn: float) -> bool:
     """Whether they end where a turn or half of one does, as nearly as their spacing can show."""
     if len(distinct) < _FEWEST:
         return False
-    windows = turn * np.array([[0, 1], [-1 / 2, 1 / 2], [0, 1 / 2], [-1 / 4, 1 / 4]])
+    windows = turn * np.array(
+        [[0, 1], [-1 / 2, 1 / 2], [-1 / 4, 3 / 4], [0, 1 / 2], [-1 / 4, 1 / 4]]
+    )
     slack = np.minimum(1.5 * np.diff(distinct).max(), np.diff(windows) / 4)
     short = (distinct[[0, -1]] - windows) * [1, -1]
     # Only errors of measurement take an angle beyond its range.

@@ -22,6 +22,7 @@ from .arrays import (
     pick,
     require_rows,
 )
+from .labels import Axis, arranged
 from .parameters import Layout
 from .pooling import Groups, repeated_rows
 from .tables import column_names, columns_of, is_categorical, library
@@ -96,14 +97,16 @@ class Design:
         """The same columns for new observations."""
         X = X if self.encode is None else self.encode(X)
         names = list(self.columns.groups)[self.has_intercept :]
+        is_unnamed = names == [f"x{j}" for j in range(len(names))]
         if (columns := columns_of(_each_entry(X))) is not None:
             columns = {str(key): column for key, column in columns.items()}
             if set(names) <= set(columns):
                 X = {name: columns[name] for name in names} if names else X
-            elif names != [f"x{j}" for j in range(len(names))]:
+            elif not is_unnamed:
                 raise ValueError(f"x: it lacks the columns {sorted(set(names) - set(columns))}")
         elif np.isscalar(X) or (np.shape(X) == (self.width - self.has_intercept,) and len(X) > 1):
-            X = np.atleast_2d(X)  # one observation
+            row = Axis(len(names), None if is_unnamed else self.columns.names[self.has_intercept :])
+            X = np.atleast_2d(arranged("x", X, [row], "the fit's columns"))  # one observation
         new = read_design(X, self.has_intercept, batch, argument="x")
         for name, index in new.columns.groups.items() if isinstance(X, Mapping) else ():
             if index.size != (wanted := self.columns.groups.get(name, index).size):

@@ -82,7 +82,7 @@ def _for_ready_counts(
     y: Any, clock: Any, supports: list[NDArray], per_row: dict[str, Any], family: Distribution
 ) -> dict[str, Any]:
     """The exposure of counts whose bins can be read from their times: those of `count`."""
-    if not family.is_discrete and clock.dtype.kind not in "iu":
+    if clock.dtype.kind not in "iu" and (not family.is_discrete or per_row["weights"] is not None):
         return per_row
     times = clock.t
     is_stated = per_row.get("exposure") is not None or per_row.get("offset") is not None
@@ -114,7 +114,12 @@ def _as_counts(y: Any) -> NDArray | None:
         if columns is None
         else numeric(columns, "y").T
     )
-    return None if (values < 0).any() or (values % 1 > 0).any() else values
+    if (values < 0).any() or (values % 1 > 0).any():
+        return None
+    is_scaled = (
+        values.dtype.kind == "f" and np.gcd.reduce(np.nan_to_num(values).astype(int), None) > 1
+    )
+    return None if is_scaled else values  # as counts over half a second are
 
 
 def _are_equal(widths: NDArray) -> bool:

@@ -5,13 +5,14 @@ import copy
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from types import ModuleType
+from functools import cached_property, partial
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
 
 from .._types import NDArray
+from ..keeping import keep
 from .arrays import unknown_name
 from .categories import Categories
 from .design import Design, read_design
@@ -70,10 +71,7 @@ class Formula:
 
     def _factors(self, terms: tuple[Term, ...], argument: str) -> tuple[Factors, dict[str, Any]]:
         rows, others = self._read(terms, argument)
-        constants = {
-            name: value if callable(value) or isinstance(value, ModuleType) else copy.copy(value)
-            for name, value in others.items()
-        }
+        constants = {name: _as_it_is_now(value) for name, value in others.items()}
         return Factors(terms, tuple(rows), constants), rows
 
     def _term(self, text: str) -> tuple[Term]:
@@ -158,6 +156,13 @@ def from_new_frame(argument: str, given: Any, x: Any, predictor: Any, n_rows: in
     if (value := columns.get(text, factors.constants.get(text))) is None:
         raise ValueError(f"{argument}: the fit's {text!r} was not saved; pass {argument}=")
     return value
+
+
+def _as_it_is_now(value: Any) -> Any:
+    is_function = isinstance(value, FunctionType | partial | MethodType)
+    if is_function and not hasattr(value, "__is_stateful_transform__"):
+        return keep(value)
+    return value if callable(value) or isinstance(value, ModuleType) else copy.copy(value)
 
 
 def _is_expression(factors: Factors) -> bool:

@@ -49,6 +49,8 @@ class Problem:
     leeway: NDArray | None = None
     # (members,): those that hold rates beside others' counts, and so have a dispersion of their own
     is_quasi: NDArray | None = None
+    # (members or 1, size): whose information Firth's prior takes, if not that of the free ones
+    firth_entries: NDArray | None = None
 
     @property
     def n_members(self) -> int:
@@ -75,6 +77,7 @@ class Problem:
             observations=self.observations.take(members),
             parameters=self.parameters.take(members),
             penalty=None if self.penalty is None else self.penalty.take(members),
+            firth_entries=pick(self.firth_entries, members),
             hint=pick(self.hint, members),
             leeway=pick(self.leeway, members),
             is_quasi=pick(self.is_quasi, members),

@@ -106,7 +106,7 @@ def _are_rates(observations: Observations) -> NDArray:
         unit = _unit(values, observations.used)
         for member in np.flatnonzero(unit > 1):
             events = values[member, np.broadcast_to(observations.used, values.shape)[member]]
-            if np.count_nonzero(events) < _BY_CHANCE or len(np.unique(events)) < 3:
+            if np.count_nonzero(events) < _BY_CHANCE or (events.all() and len(set(events)) < 3):
                 unit[member] = 1
         return (unit > 1) | (unit < 0)
 

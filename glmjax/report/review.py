@@ -74,7 +74,11 @@ def _of_status(fit: "Fit", status: Status) -> Concern:
             return "the responses all lie at one end of their range (no spikes, say)"
         for wanted, mask, words in [
             (Status.DIVERGED, solution.runaway, "no finite estimate of "),
-            (Status.UNIDENTIFIED, solution.undetermined | solution.dropped, "no unique value of "),
+            (
+                Status.UNIDENTIFIED,
+                solution.undetermined | np.isnan(fit.estimates),
+                "no unique value of ",
+            ),
         ]:
             if status == wanted and mask[member].any():
                 return words + names_where(fit, mask[member])

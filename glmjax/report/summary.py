@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..engine import STATUS_NAMES, Status
+from ..inference.covariance import Cluster
 from ..inference.dispersion import can_be_overdispersed
 from ..problem.design import Design
 from ..problem.responses import lacks_unit
@@ -169,13 +170,16 @@ def _single(fit: "Fit") -> Blocks:
 
 def _coefficients(fit: "Fit") -> Table:
     solution, parameters, rows = fit.solution, fit.problem.parameters, []
+    is_clustered = isinstance(fit.cov_kind, Cluster)
     pvalues, is_glm = fit.pvalues, isinstance(fit.problem.predictor, Design)
     for j, name, estimate, se in zip(_shown(fit), fit.names, fit.coef, fit.stderr, strict=False):
         remarks = {
             "fixed": parameters.is_fixed[0, j],
             "collinear" if is_glm else "no data": solution.dropped[0, j],
+            "lacks a level": np.isnan(estimate) and fit.has_errors[0],
             "runs away": solution.runaway[0, j],
             "on a bound": solution.at_bound[0, j],
+            "rests on one cluster": is_clustered and fit.has_se[0, j] and np.isnan(se),
             f"period {parameters.period[j]:.4g}": parameters.period[j] > 0,
         }
         remark = next((text for text, applies in remarks.items() if applies), "")

@@ -27,9 +27,15 @@ ANY_ORDER = {"xla_cpu_enable_fast_math": True} | {
 }
 
 
-def options_for(settings: Any) -> dict[str, Any] | None:
+def current_device() -> Any:
+    """Where this thread's programs run: the choice of `jax.default_device`, or JAX's first."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def options_for(settings: Any, platform: str) -> dict[str, Any] | None:
     """The `compiler_options` of some settings, if they have any and XLA can take them."""
-    if not hasattr(settings, "compiler_options") or not _takes_options():
+    if platform != "cpu" or not hasattr(settings, "compiler_options") or not _takes_options():
         return None
     return settings.compiler_options
 
@@ -42,7 +48,7 @@ def _takes_options() -> bool:
         jax.jit(lambda: None, compiler_options=options).lower().compile()
     except jax.errors.JaxRuntimeError:
         return False
-    return jax.default_backend() == "cpu"
+    return True
 
 
 def compiled(n_static: int) -> Callable[[Function], Function]:
@@ -53,14 +59,15 @@ def compiled(n_static: int) -> Callable[[Function], Function]:
 
     def decorate(function: Function) -> Function:
         @lru_cache(maxsize=_MOST_KEPT)
-        def program(*static: Any) -> Any:
-            return jax.jit(partial(function, *static), compiler_options=options_for(static[0]))
+        def program(platform: str, *static: Any) -> Any:
+            options = options_for(static[0], platform)
+            return jax.jit(partial(function, *static), compiler_options=options)
 
         @wraps(function)
         def call(*arguments: Any) -> Any:
             refuse_if_forked()
             with _ONE_AT_A_TIME:  # or two threads would each make, and compile, their own
-                jitted = program(*arguments[:n_static])
+                jitted = program(current_device().platform, *arguments[:n_static])
             return jitted(*arguments[n_static:])
 
         return call

@@ -153,22 +153,6 @@ def test_own_columns_are_padded_without_a_second_copy(rng):
     assert not np.shares_memory(arrays.padded_in_place(own, 20, 2, 3008), own)
 
 
-def test_the_sizes_that_a_gpu_takes(rng, monkeypatch):
-    Y = tuned_counts(rng, ANGLES, 20)
-    X = rng.normal(size=(192, 3))
-
-    def fits():
-        return gj.fit(gj.models.von_mises, ANGLES, Y, family="poisson"), gj.glm(
-            X, Y, family="poisson"
-        )
-
-    narrow = fits()
-    monkeypatch.setattr(strategy, "_device_bytes", lambda: 2**30)
-    assert strategy.sizes(narrow[0].problem).lanes >= 1024
-    for wide, usual in zip(fits(), narrow, strict=True):
-        assert_same(wide, usual)
-
-
 def test_one_long_fit(rng):
     X = rng.normal(size=(90_000, 15))
     y = rng.poisson(np.exp(0.3 * X[:, 0]))

@@ -66,5 +66,5 @@ def _sharded(loop: Any, devices: tuple[Any, ...], settings: Any) -> Any:
             out_specs=dealt,
             check_vma=False,  # the loop's state starts equal on all devices and then differs
         ),
-        compiler_options=options_for(settings),
+        compiler_options=options_for(settings, devices[0].platform),
     )

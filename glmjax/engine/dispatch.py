@@ -11,10 +11,11 @@ from .linear import solve_linear
 from .records import join, put
 from .schedule import LOCAL, Schedule
 from .solution import Solution, Status
-from .strategy import breadth, sizes
+from .strategy import chunk_breadth, sizes
 from .verdict import drop_absent_levels, mark_silent
 
 _CHUNK_OBSERVATIONS = 2**22  # the most that are held in float64 before pooling
+_LEAST = 4
 
 
 def solve(problem: Problem, schedule: Schedule = LOCAL) -> Solution:
@@ -29,13 +30,17 @@ def chunks(problem: Problem, schedule: Schedule = LOCAL) -> list[slice]:
         return [slice(0, 1)]
     form = linear_form(problem)
     plain = problem if form is None else form.problem
-    if not (problem.is_worth_pooling and plain.can_pool):
-        most = sizes(plain).members
-        return schedule.split(problem.n_members, most, max(min(most, 8), 2**12 // problem.n_rows))
-    most = sizes(plain, plain.predictor.pooled[1].n_rows).members  # type: ignore[index]
-    return schedule.split(
-        problem.n_members, max(2, min(most, breadth() * _CHUNK_OBSERVATIONS // problem.n_rows)), 64
-    )
+    pools = problem.is_worth_pooling and plain.can_pool
+    n_rows = plain.predictor.pooled[1].n_rows if pools else None  # type: ignore[index]
+    wide = chunk_breadth(schedule)
+    most = sizes(plain, n_rows, wide).members
+    if pools:
+        most, least = max(2, min(most, min(wide, 4) * _CHUNK_OBSERVATIONS // problem.n_rows)), 64
+    else:
+        least = max(min(most, 8), 2**12 // problem.n_rows)
+    if wide > 1:  # chunks take turns on an accelerator, where a small one is no quicker
+        least = _LEAST * sizes(plain, n_rows, 1).members
+    return schedule.split(problem.n_members, most, least)
 
 
 def _solve_chunk(batch: Problem, members: slice) -> Solution:

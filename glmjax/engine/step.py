@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._types import Array
+from ..compiling import current_device
 from ..problem.parameters import POSITIVE
 from .objectives import Local
 
@@ -53,7 +54,7 @@ def _by_cholesky(matrix: Array, rhs: Array) -> Array:
     rhs = jnp.broadcast_to(rhs, matrix.shape[1:])
     systems = (jnp.moveaxis(matrix.reshape(size, size, -1), -1, 0), rhs.reshape(size, -1).T)
     # A batched LAPACK call waits on XLA's thread pool, so a chunk on every core can deadlock it.
-    is_cpu = jax.default_backend() == "cpu"
+    is_cpu = current_device().platform == "cpu"
     return (jax.lax.map(one, systems) if is_cpu else jax.vmap(one)(systems)).T.reshape(rhs.shape)
 
 

@@ -1,10 +1,11 @@
 """Which objective a problem takes, and in how many lanes, members and rows at a time."""
 
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 
+from ..compiling import current_device
 from ..families.exponential import Gaussian
 from ..problem.arrays import padded_size
 from ..problem.curve import Curve
@@ -12,6 +13,7 @@ from ..problem.design import Design
 from ..problem.problem import Problem
 from .blocked import Blocked
 from .objectives import Dense, Firth, Objective, Unrolled
+from .schedule import Schedule
 from .terms import Noise
 
 _MOST_UNROLLED = 8  # parameters
@@ -20,6 +22,9 @@ _WORTH_STEERING = 2**20  # lanes x rows x parameters
 _WORTH_WIDE_PASSES = 2**19  # rows x parameters²
 _WORTH_ALL_CORES = 2**30  # rows x parameters²
 _CHUNK_BYTES = 2**28
+_MOST_BREADTH = 64
+_MOST_LANES = 2**15
+_PASS_VALUES = 2**18  # lanes x rows x parameters for each unit of breadth, at about 70 bytes each
 
 
 class Sizes(NamedTuple):
@@ -33,36 +38,70 @@ def power_of_two(most: int) -> int:
 
 
 @cache
+def _memory_of(device: Any) -> int:
+    return 0 if device.platform == "cpu" else (device.memory_stats() or {}).get("bytes_limit", 0)
+
+
 def _device_bytes() -> int:
-    """The memory of the default accelerator; 0 on a CPU."""
-    return (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
+    """The memory of the accelerator in use; 0 on a CPU."""
+    return _memory_of(current_device())
 
 
 def breadth() -> int:
-    """How many times more to do at once than suits a CPU core."""
-    return power_of_two(_device_bytes() // (2 * _CHUNK_BYTES))
+    """How many times more than suits a CPU core may be done at once."""
+    return min(power_of_two(_device_bytes() // (2 * _CHUNK_BYTES)), _MOST_BREADTH)
 
 
-def sizes(problem: Problem, n_rows: int | None = None) -> Sizes:
+def chunk_breadth(schedule: Schedule) -> int:
+    """`breadth` for cutting up a job. A checkpoint's chunks must be the same on any device."""
+    if schedule.checkpoint is not None:
+        return 1
+    if schedule.devices is None:
+        return breadth()
+    with jax.default_device(schedule.devices[0]):
+        return breadth()
+
+
+def widened(usual: int, needed: int, wide: int) -> int:
+    """A CPU core's size, grown up to `wide` times as far as `needed`.
+
+    It grows fourfold, since each size is a program to compile.
+    """
+    size = usual
+    while size < min(needed, wide * usual):
+        size *= 4
+    return min(size, wide * usual)
+
+
+def _rows_at_once(problem: Problem, wide: int) -> int:
+    """Over all lanes: as many as leave room on an accelerator for a chunk from every thread."""
+    channels = problem.n_shapes + problem.family.n_predictors
+    return wide * _PASS_VALUES // max(problem.parameters.size, channels**2 // 2, 1)
+
+
+def sizes(problem: Problem, n_rows: int | None = None, wide: int | None = None) -> Sizes:
     """Sizes that depend little on the batch, so that the next batch reuses the program."""
-    predictor, size = problem.predictor, problem.parameters.size
-    n_rows = padded_size(n_rows or problem.n_rows)
-    wide = breadth() if problem.n_members > 1 else 1
-    room = wide * power_of_two(min(2**18 // n_rows, 2**17 // size**2, 1024))
+    predictor, size, count = problem.predictor, problem.parameters.size, problem.n_members
+    n_rows, wide = padded_size(n_rows or problem.n_rows), wide or breadth()
+    usual = power_of_two(min(2**18 // n_rows, 2**17 // size**2, 1024))
+    room = widened(usual, count, wide)
+    all_lanes = min(power_of_two(_rows_at_once(problem, wide) // n_rows), room, _MOST_LANES)
     if isinstance(predictor, Curve) or problem.firth:
-        lanes = room // 2 if wide > 1 else power_of_two(min(2**14 // (n_rows * size), 64))
-        members = max(room, wide * min(2**18 // n_rows, 2**17 // size**2))
+        if wide > 1:
+            return Sizes(all_lanes, room, 2 * room)
+        lanes = power_of_two(min(2**14 // (n_rows * size), 64))
+        members = max(room, min(2**18 // n_rows, 2**17 // size**2))
         return Sizes(lanes, members, max(2 * room, lanes))
-    if problem.n_members == 1:
+    if count == 1:
         return Sizes(1, 1, 1)
     if n_rows * size**2 < _WORTH_WIDE_PASSES:
         lanes = 16 if size <= 16 else 4  # an idle lane of a wide system is dear
-        return Sizes(room // 2 if wide > 1 else min(lanes, room), max(room, 2), max(room, 2))
+        return Sizes(all_lanes if wide > 1 else min(lanes, room), max(room, 2), max(room, 2))
     # A pass over the shared columns costs much the same for many lanes as for a few.
     row_bytes = 16 + (0 if predictor.own is None else predictor.own[0, :, 0].nbytes)
     most = min(_CHUNK_BYTES // (n_rows * row_bytes), 2**21 // size**2, 64)
-    needed = 2 if problem.n_members == 2 else padded_size(problem.n_members)
-    lanes = min(power_of_two(most) * max(wide // 8, 1), needed)
+    needed = 2 if count == 2 else padded_size(count)
+    lanes = min(power_of_two(most) * max(wide // 16, 1), needed)
     return Sizes(lanes, lanes, lanes)
 
 
@@ -80,7 +119,7 @@ def choose_objective(problem: Problem, lanes: int, exact_hessian: bool = False) 
         return Firth(noise, predictor.function if isinstance(predictor, Curve) else None)
     size = problem.parameters.size
     if isinstance(predictor, Design):
-        return _blocked(noise, predictor, size, lanes)
+        return _blocked(noise, problem, predictor, lanes)
     if (
         size <= _MOST_UNROLLED
         and predictor.n_predictors == 1
@@ -90,12 +129,14 @@ def choose_objective(problem: Problem, lanes: int, exact_hessian: bool = False) 
     return Dense(noise, predictor.function, exact_hessian or size <= _MOST_CURVED)
 
 
-def _blocked(noise: Noise, design: Design, size: int, lanes: int) -> Blocked:
-    n_rows, width = design.padded.shape
+def _blocked(noise: Noise, problem: Problem, design: Design, lanes: int) -> Blocked:
+    (n_rows, width), size = design.padded.shape, problem.parameters.size
     pairs_columns = lanes * design.n_predictors**2 >= max(4, width / 4) and width <= 100
     # Small blocks stay in the cache, and XLA then leaves their products on this thread.
     most = min(2**13 // lanes if lanes > 16 else 2**14 // lanes, 2**13 // size)
-    largest = breadth() * max(power_of_two(most), 128)
+    largest = max(power_of_two(most), 128)
+    if (wide := breadth()) > 1:
+        largest = max(largest, power_of_two(_rows_at_once(problem, wide) // lanes))
     if lanes == 1 and n_rows * size**2 > _WORTH_ALL_CORES:  # a lone fit has cores to spare
         largest = max(largest, 8192)
     block = n_rows if n_rows <= 2 * largest else min(largest, n_rows & -n_rows)

@@ -9,11 +9,13 @@ import numpy as np
 
 from .._types import NDArray
 from ..engine import Schedule
+from ..engine.strategy import chunk_breadth
 from ..problem.curve import Curve
 from ..problem.problem import Problem
 
 _JOB_VALUES = 2**21  # the numbers that a job's data or covariances may hold
 _JOB_REPLICATES = 2**13
+_MOST_JOB_BREADTH = 8
 _BLOCK_VALUES, _BLOCK_REPLICATES = 2**17, 256  # changing these changes what a seed draws
 
 
@@ -89,13 +91,15 @@ def run_replicates(
         return
     n, problem = results[0].shape[1], shared.problem
     n_rows = pooled(problem.take(members[:1])).n_rows if shared.is_pooled else problem.n_rows
-    most = members_per_job(problem, n_rows)
+    usual, wide = members_per_job(problem, n_rows), chunk_breadth(schedule)
+    most = usual * min(wide, _MOST_JOB_BREADTH)
     block = int(np.clip(_BLOCK_VALUES // n_rows, 1, _BLOCK_REPLICATES))
+    least = block if wide == 1 else max(usual, block)  # jobs take turns on an accelerator
     ranges = [(0, n)]
     if n > most or len(members) == 1:
-        parts = schedule.split(-(-n // block), max(most // block, 1))
+        parts = schedule.split(-(-n // block), max(most // block, 1), least // block)
         ranges = [(part.start * block, min(part.stop * block, n)) for part in parts]
-    groups = schedule.split(len(members), max(most // n, 1), max(block // n, 1))
+    groups = schedule.split(len(members), max(most // n, 1), max(least // n, 1))
     jobs = [Job(members[group], *ends, block) for group in groups for ends in ranges]
     for job, arrays in zip(jobs, schedule.map(work, shared, jobs, name), strict=True):
         for result, array in zip(results, arrays, strict=True):

@@ -9,7 +9,7 @@ from ...problem.arrays import pad, pick
 from ..edge import can_cross_edge
 from ..records import join
 from ..starts import filled
-from ..strategy import breadth, power_of_two
+from ..strategy import breadth, power_of_two, widened
 from .candidates import GRAIN, spread_points
 from .choosing import Choice, Grid, choose
 from .picture import Picture, ScoredRows
@@ -82,10 +82,10 @@ def _promising(
     n_columns, n_candidates, n_rows = grid.basis.shape
     block = room = 1
     if survey.curve.is_shared or len(members) > 4:  # a block's scores stay in the cache
-        block = breadth() * power_of_two(
-            min(2**17 // (n_candidates * max(n_columns - 1, 2) ** 2), 64)
-        )
-        room = max(block, breadth() * power_of_two(2**16 // n_rows))
+        block = power_of_two(min(2**17 // (n_candidates * max(n_columns - 1, 2) ** 2), 64))
+        room = max(block, power_of_two(2**16 // n_rows))
+        room = widened(room, survey.problem.n_members, breadth())
+        block = min(breadth() * block, room)
     margin = np.tile([1.0, 3.0], (len(members), 1))
     if reach is not None:
         margin[:, 1] = reach[members]

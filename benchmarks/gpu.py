@@ -1,6 +1,6 @@
 """Jobs for a GPU beside the same jobs on its host's CPU, from NumPy arrays to NumPy results.
 
-python benchmarks/gpu.py [--scale 0.01] [--repeats 3] [job ...]
+python benchmarks/gpu.py [--scale 0.01] [job ...]
 
 Each side of a job runs in a process of its own. With no GPU, only the CPU's side runs.
 """
@@ -104,12 +104,12 @@ LARGE = [distinct_angles, bootstrap, spots, shared_design, one_glm, network]
 JOBS = {job.__name__: job for job in SMALL + LARGE}
 
 
-def measure(name, platforms, scale, repeats):
-    """The first call's time, the median of the warm ones, and a sample of the answer."""
+def measure(name, platforms, scale):
+    """The first call's time, the median of two seconds of warm ones, and a sample of the answer."""
     jax.config.update("jax_platforms", platforms)
     warnings.simplefilter("ignore", gj.FitWarning)
     work, times = JOBS[name](np.random.default_rng(0), scale), []
-    for _ in range(1 + repeats):
+    while len(times) < 2 or (len(times) < 10 and sum(times[1:]) < 2):
         start = time.perf_counter()
         answer = work()
         times.append(time.perf_counter() - start)
@@ -129,7 +129,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
     parser.add_argument("--scale", type=float, default=1.0, help="a share of the full sizes")
-    parser.add_argument("--repeats", type=int, default=3, help="the number of warm calls")
     options = parser.parse_args()
     os.environ["TQDM_DISABLE"] = "1"
     if unknown := set(options.jobs) - set(JOBS):
@@ -139,11 +138,10 @@ def main():
     print("| Job | CPU | First call | GPU | First call | Ratio | Answers that agree |")
     print("|---" * 7 + "|")
     for name in options.jobs:
-        size = options.scale, options.repeats
-        first, usual, expected = in_new_process(measure, name, "cpu", *size)
+        first, usual, expected = in_new_process(measure, name, "cpu", options.scale)
         cells = [JOBS[name].__doc__, f"{usual:.3g} s", f"{first:.3g} s"]
         if backend != "cpu":
-            first, warm, found = in_new_process(measure, name, None, *size)
+            first, warm, found = in_new_process(measure, name, None, options.scale)
             agree = np.isclose(found, expected, rtol=1e-5, atol=1e-8, equal_nan=True).mean()
             cells += [f"{warm:.3g} s", f"{first:.3g} s", f"{usual / warm:.2g}x", f"{agree:.2%}"]
         print("|", " | ".join(cells), "|", flush=True)

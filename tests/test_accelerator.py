@@ -8,6 +8,7 @@ from scaling import assert_same_fit, regression
 
 import glmjax as gj
 from glmjax.engine import dispatch, strategy
+from glmjax.engine.solver import Solver
 
 ANGLES = np.tile(np.arange(16), 12) * np.pi / 8
 
@@ -53,6 +54,16 @@ def test_a_seed_gives_the_replicates_of_a_cpu(members, n, pretend):
     expected = fit.bootstrap(n, seed=2).coef
     pretend(60)
     assert_allclose(fit.bootstrap(n, seed=2).coef, expected, rtol=1e-8, atol=1e-11)
+
+
+def test_a_few_tasks_of_a_wide_chunk_run_as_they_do_among_many(pretend):
+    problem = gj.glm(*regression(50), family="poisson").problem.take(np.arange(5000) % 50)
+    pretend(60)
+    with jax.enable_x64(True):
+        solver = Solver(problem)
+        many, few = (solver.run(np.arange(count), np.zeros((count, 4))) for count in (5000, 7))
+    assert solver.sizes.tasks > 10_000
+    assert_allclose(few.polished, many.polished[:7], rtol=1e-9)
 
 
 def test_sizes_follow_the_job(pretend):

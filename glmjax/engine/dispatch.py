@@ -15,7 +15,7 @@ from .strategy import chunk_breadth, sizes
 from .verdict import drop_absent_levels, mark_silent
 
 _CHUNK_OBSERVATIONS = 2**22  # the most that are held in float64 before pooling
-_LEAST = 4
+_MERGED = 4  # a core's chunks in one of an accelerator's, where a small one is no quicker
 
 
 def solve(problem: Problem, schedule: Schedule = LOCAL) -> Solution:
@@ -35,11 +35,14 @@ def chunks(problem: Problem, schedule: Schedule = LOCAL) -> list[slice]:
     wide = chunk_breadth(schedule)
     most = sizes(plain, n_rows, wide).members
     if pools:
-        most, least = max(2, min(most, min(wide, 4) * _CHUNK_OBSERVATIONS // problem.n_rows)), 64
+        most, least = (
+            max(2, min(most, min(wide, _MERGED) * _CHUNK_OBSERVATIONS // problem.n_rows)),
+            64,
+        )
     else:
         least = max(min(most, 8), 2**12 // problem.n_rows)
-    if wide > 1:  # chunks take turns on an accelerator, where a small one is no quicker
-        least = _LEAST * sizes(plain, n_rows, 1).members
+    if wide > 1:
+        least = _MERGED * sizes(plain, n_rows, 1).members
     return schedule.split(problem.n_members, most, least)
 
 

@@ -20,6 +20,7 @@ from .schedule import launch, meanwhile
 from .strategy import Sizes, choose_objective, sizes
 
 _WORTH_THREADS = 2**16  # rows x parameters
+_FEW_TASKS = 2**11
 _STARTED: set[int] = set()
 
 
@@ -120,14 +121,16 @@ class Solver:
         rules = (tolerance, leeway, barrier, damping, limit)
         task = Task(members, *rules, start, lower, upper, l1, l2)
 
-        count, room = len(members), self.sizes.tasks
+        count, room, settings = len(members), self.sizes.tasks, self.settings
+        if count <= _FEW_TASKS <= room // 8:  # or stragglers would pay for an accelerator's tables
+            room, settings = _FEW_TASKS, settings._replace(lanes=min(settings.lanes, _FEW_TASKS))
         table = np.zeros((max(-(-count // room), 1) * room, width(Task, size)))
         put(unpack(Task, table, size), slice(count), task)
         results = np.empty((count, width(Run, size)))
         for first in range(0, count, room):
             n_tasks = min(room, count - first)
             tasks = table[first : first + room]
-            done = launch(minimise, self.settings, self.data, tasks, np.array(n_tasks))
+            done = launch(minimise, settings, self.data, tasks, np.array(n_tasks))
             results[first : first + n_tasks] = np.asarray(done)[:n_tasks]
         run = unpack(Run, results, size)
         if takes_leeway:  # losses count as equal within a thousand times their noise

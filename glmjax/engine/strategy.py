@@ -22,8 +22,8 @@ _WORTH_STEERING = 2**20  # lanes x rows x parameters
 _WORTH_WIDE_PASSES = 2**19  # rows x parameters²
 _WORTH_ALL_CORES = 2**30  # rows x parameters²
 _CHUNK_BYTES = 2**28
-_MOST_BREADTH = 64
-_MOST_LANES = 2**15
+_MOST_BREADTH = 64  # that of 80 GB, the most that has been measured
+_MOST_GROWTH = 16  # of a chunk; a larger one costs the host more than it saves the device
 _PASS_VALUES = 2**18  # lanes x rows x parameters for each unit of breadth, at about 70 bytes each
 
 
@@ -67,10 +67,10 @@ def widened(usual: int, needed: int, wide: int) -> int:
 
     It grows fourfold, since each size is a program to compile.
     """
-    size = usual
-    while size < min(needed, wide * usual):
+    size, most = usual, min(wide, _MOST_GROWTH) * usual
+    while size < min(needed, most):
         size *= 4
-    return min(size, wide * usual)
+    return min(size, most)
 
 
 def _rows_at_once(problem: Problem, wide: int) -> int:
@@ -85,7 +85,7 @@ def sizes(problem: Problem, n_rows: int | None = None, wide: int | None = None) 
     n_rows, wide = padded_size(n_rows or problem.n_rows), wide or breadth()
     usual = power_of_two(min(2**18 // n_rows, 2**17 // size**2, 1024))
     room = widened(usual, count, wide)
-    all_lanes = min(power_of_two(_rows_at_once(problem, wide) // n_rows), room, _MOST_LANES)
+    all_lanes = min(power_of_two(_rows_at_once(problem, wide) // n_rows), room)
     if isinstance(predictor, Curve) or problem.firth:
         if wide > 1:
             return Sizes(all_lanes, room, 2 * room)

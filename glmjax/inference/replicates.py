@@ -15,7 +15,7 @@ from ..problem.problem import Problem
 
 _JOB_VALUES = 2**21  # the numbers that a job's data or covariances may hold
 _JOB_REPLICATES = 2**13
-_MOST_JOB_BREADTH = 8
+_MOST_JOB_BREADTH = 2  # such a job fills an accelerator's largest chunk
 _BLOCK_VALUES, _BLOCK_REPLICATES = 2**17, 256  # changing these changes what a seed draws
 
 

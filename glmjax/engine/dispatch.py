@@ -35,10 +35,8 @@ def chunks(problem: Problem, schedule: Schedule = LOCAL) -> list[slice]:
     wide = chunk_breadth(schedule)
     most = sizes(plain, n_rows, wide).members
     if pools:
-        most, least = (
-            max(2, min(most, min(wide, _MERGED) * _CHUNK_OBSERVATIONS // problem.n_rows)),
-            64,
-        )
+        held = min(wide, _MERGED) * _CHUNK_OBSERVATIONS // problem.n_rows
+        most, least = max(2, min(most, held)), 64
     else:
         least = max(min(most, 8), 2**12 // problem.n_rows)
     if wide > 1:

@@ -20,7 +20,7 @@ from .schedule import launch, meanwhile
 from .strategy import Sizes, choose_objective, sizes
 
 _WORTH_THREADS = 2**16  # rows x parameters
-_FEW_TASKS = 2**11
+_FEW_TASKS = 2**11  # the most that a call on a CPU takes
 _STARTED: set[int] = set()
 
 

@@ -58,3 +58,28 @@ def test_uneven_batches_are_spread_over_four_devices():
     assert busy == [0, 1, 2, 3]
     np.testing.assert_allclose(replicates, expected.params["x0"], rtol=1e-9, atol=1e-12)
     assert found["hill"] == [[1, 2, 3], pytest.approx([1.0] * 5)]
+
+
+UNDER_A_DEFAULT_DEVICE = """
+import jax
+import glmjax as gj
+from glmjax.engine import solver
+from scaling import regression
+
+launch, used = solver.launch, []
+def watched(*arguments):
+    result = launch(*arguments)
+    used.extend(device.id for device in result.devices())
+    return result
+solver.launch = watched
+
+with jax.default_device(jax.devices()[1]):
+    gj.glm(*regression(3000), family="poisson", progress=False)
+print(used)
+"""
+
+
+def test_every_chunk_runs_on_the_default_device():
+    output = run_python(UNDER_A_DEFAULT_DEVICE, JAX_PLATFORMS="cpu", JAX_NUM_CPU_DEVICES="2")
+    used = json.loads(output)
+    assert len(used) > 1 and set(used) == {1}

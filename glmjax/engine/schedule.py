@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from ..compiling import current_device
 from ..forking import refuse_if_forked
 from ..problem.threads import get_threads, shared_pool
 from . import remote
@@ -65,6 +66,12 @@ def run_here(
         _current.is_busy, _current.devices, _current.stop = outer
 
 
+def _for_other_threads(devices: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
+    """`jax.default_device` belongs to a thread, so its choice is handed on."""
+    is_chosen = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
+    return (current_device(),) if is_chosen and not devices else devices
+
+
 def _run_all(work: Any, shared: Any, jobs: list[Any], **settings: Any) -> list[Any]:
     return [run_here(work, shared, job, **settings) for job in jobs]
 
@@ -82,7 +89,8 @@ def launch(loop: Any, settings: Any, data: Any, tasks: Any, n_tasks: Any) -> Any
 def meanwhile(work: Callable[[], Any]) -> Iterator[None]:
     """Do `work` on another thread, under the settings of this thread's job."""
     with ThreadPoolExecutor(1) as thread:
-        done = thread.submit(run_here, lambda *_: work(), None, None, _current.devices)
+        devices = _for_other_threads(_current.devices)
+        done = thread.submit(run_here, lambda *_: work(), None, None, devices)
         yield
         done.result()
 
@@ -163,7 +171,7 @@ class Schedule:
         if remote.leaves_process(self.executor):
             return remote.workers(self.executor, partial(_run_all, work, shared), self.n_workers)
         stop = threading.Event()
-        run = partial(_run_all, work, shared, devices=self.devices, stop=stop)
+        run = partial(_run_all, work, shared, devices=_for_other_threads(self.devices), stop=stop)
         pool = shared_pool(get_threads()) if self.executor is None else self.executor
         return remote.Workers(partial(pool.submit, run), 2 * self.n_workers + 1, stop.set)
 

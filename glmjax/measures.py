@@ -117,7 +117,7 @@ def predicted_at(problem: Problem, solution: Solution, X: Any) -> Any:
     design = problem.predictor
     if type(X) is not np.ndarray or not isinstance(design, Design) or design.encode is not None:
         return None
-    if solution.undetermined.any():
+    if np.count_nonzero(solution.undetermined):
         return None
     coef = solution.theta[:, problem.n_shapes :].T
     slopes = coef[design.has_intercept :]
@@ -162,7 +162,7 @@ class RowValues:
     solution: Solution
     eta: NDArray
 
-    def of(self, function: Callable[..., Array]) -> NDArray:
+    def of(self, function: Callable[..., Any]) -> Any:
         over = in_numpy if _takes_numpy(self.problem) else over_rows
         return over(function, *_own_rows(self.problem, self.solution, self.eta))
 

@@ -154,10 +154,10 @@ def test_a_failed_save_leaves_the_old_file_alone(path, monkeypatch):
     assert path.read_bytes() == before and os.listdir(path.parent) == [path.name]
 
 
-@pytest.mark.parametrize("file", sorted(DATA.glob("format1-*.glmjax")), ids=lambda file: file.stem)
-def test_files_of_format_1_still_open(file):
+@pytest.mark.parametrize("file", sorted(DATA.glob("format*.glmjax")), ids=lambda file: file.stem)
+def test_files_of_each_format_still_open(file):
     """Never write these again: they stand for the files that users keep."""
-    expected = json.loads((DATA / "format1.json").read_text())[file.stem]
+    expected = json.loads((DATA / f"{file.stem.partition('-')[0]}.json").read_text())[file.stem]
     fit = gj.load(file)
     assert list(fit.names) == expected["names"] and fit.status.tolist() == expected["status"]
     np.testing.assert_allclose(fit.stderr, expected["stderr"])

@@ -40,7 +40,7 @@ _current = _Current()
 
 def split(count: int, most: int, least: int = 1, width: int | None = None) -> list[slice]:
     """Equal slices of at most `most` items: enough for `width` workers, if each gets `least`."""
-    width = 1 if _current.is_busy else width or get_threads()
+    width = 1 if _current.is_busy or count <= least else width or get_threads()
     n_slices = -(-count // most)
     n_slices = max(n_slices, min(-(-n_slices // width) * width, count // least))
     ends = [count * i // n_slices for i in range(n_slices + 1)]

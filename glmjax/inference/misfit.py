@@ -5,11 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import measures
-from .._types import NDArray
+from .._types import Array, NDArray
 from ..engine import Solution, Status
+from ..engine.terms import Noise
 from ..families.exponential import special
 from ..problem.curve import Curve
-from ..problem.problem import Problem
+from ..problem.problem import Problem, Rows
 
 _FEWEST_BLOCKS = 10
 _DEPENDENT = 2.0  # variance ratio; from here standard errors are 30% or more too small
@@ -32,19 +33,30 @@ def misfit(problem: Problem, solution: Solution, n_params: NDArray) -> Misfit:
     (raw, errors), count = _residuals(problem, solution), problem.sample.count
     dependence = np.ones(len(errors))
     if problem.observations.freq is None:  # a few vast Pearson residuals can hide it
-        dependence = np.maximum(_dependence(raw), _dependence(errors))
+        dependence = _dependence(np.vstack([raw, errors])).reshape(2, -1).max(0)
     statistic, pvalue = _lack_of_fit(problem, errors, n_params)
     wild = _wild_rows(problem, errors**2 * count, count.sum(1) - n_params)
     return Misfit(dependence, statistic, pvalue, *wild)
 
 
+def _raw_and_pearson(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> tuple[Array, Array]:
+    mean = noise.mean(rows, eta)
+    raw = rows.y - mean.value
+    return raw, raw / mean.xp.sqrt(noise.family.variance(mean, shapes))
+
+
 def _residuals(problem: Problem, solution: Solution) -> tuple[NDArray, NDArray]:
     """Raw ones and, in a family with a variance function, Pearson's; zero where there is none."""
     values, family = measures.row_values(problem, solution), problem.family
-    mean = values.mean @ np.arange(values.mean.shape[2]) if family.is_categorical else values.mean
-    raw = errors = (problem.sample.y - mean) * problem.sample.weight
     if family.has_expected_information and not family.is_categorical:
-        errors = measures.pearson_residuals(problem, values)
+        raw, errors = values.of(_raw_and_pearson)
+    else:
+        mean = values.mean
+        raw = errors = problem.sample.y - (
+            mean @ np.arange(mean.shape[2]) if mean.ndim > 2 else mean
+        )
+    if ((weight := problem.sample.weight) != 1).any():
+        raw, errors = raw * weight, errors * np.sqrt(weight)
     is_known = problem.observations.used & (solution.status < Status.MAX_STEPS)[:, None]
     is_known &= np.isfinite(errors)
     return (raw, errors) if is_known.all() else tuple(np.where(is_known, [raw, errors], 0.0))
@@ -57,8 +69,10 @@ def _dependence(errors: NDArray) -> NDArray:
     """
     found, sums, squares = np.ones(len(errors)), errors, errors**2
     while sums.shape[1] >= 4 * _FEWEST_BLOCKS:
-        starts = np.arange(0, sums.shape[1], 4)
-        sums, squares = (np.add.reduceat(values, starts, axis=1) for values in (sums, squares))
+        end = sums.shape[1] // 4 * 4
+        sums, squares = (
+            np.einsum("mbk->mb", v[:, :end].reshape(len(v), -1, 4)) for v in (sums, squares)
+        )
         total = squares.sum(1)
         ratio, df = np.vecdot(sums, sums) / total, total**2 / np.vecdot(squares, squares)
         if (is_high := ratio > np.maximum(found, _DEPENDENT)).any():

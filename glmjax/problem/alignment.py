@@ -151,6 +151,8 @@ class Axes:
                 )
         if (labels := axes[0].labels) is None:
             return
+        if library(value) not in self.rows:
+            self._require_order("rows", argument, labels)
         for kind in (library(value), *(["time"] if labels.dtype.kind == "f" else [])):
             other, wanted = self.rows.setdefault(kind, (argument, labels))
             if (difference := first_difference(labels, wanted)) is None:
@@ -162,11 +164,10 @@ class Axes:
             raise ValueError(
                 f"{argument}: its {what} does not match {other}'s ({difference}); {fix}"
             )
-        self._require_order("rows", argument, labels)
 
     def _require_order(self, kind: str, argument: str, labels: Any) -> None:
         """Labels of different kinds may differ altogether, but not in their order alone."""
-        if is_default(labels[:64]):
+        if is_default(labels):
             return
         other, wanted = self.rows.setdefault(kind, (argument, labels))
         if len(labels) != len(wanted) or first_difference(labels, wanted) is None:

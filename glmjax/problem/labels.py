@@ -43,6 +43,8 @@ def plain(label: Any) -> Any:
 
 def is_default(labels: Any) -> bool:
     """Whether they are only the positions, which pandas and polars give to what has no labels."""
+    if getattr(getattr(labels, "dtype", None), "kind", "") == "i":
+        return np.array_equal(labels, np.arange(len(labels)))
     return all(label in (i, f"column_{i}") for i, label in enumerate(map(plain, labels)))
 
 

@@ -102,6 +102,12 @@ def _are_rates(observations: Observations) -> NDArray:
     Counts over a time such as 0.5 s are whole numbers too, but all multiples of one.
     """
 
+    if (
+        observations.y.dtype.kind != "f"
+        and ((observations.y == 1) & observations.used).any(1).all()
+    ):
+        return np.zeros(len(observations.y), bool)
+
     def is_scaled(values: NDArray) -> NDArray:
         unit = _unit(values, observations.used)
         for member in np.flatnonzero(unit > 1):

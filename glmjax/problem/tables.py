@@ -1,5 +1,6 @@
 """Columns of pandas, polars, xarray and pynapple tables, without importing those libraries."""
 
+import functools
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -25,7 +26,12 @@ class Table:
 
 def library(value: Any) -> str:
     """The package that its class comes from; for a subclass of a table, that of the table."""
-    packages = [kind.__module__.partition(".")[0] for kind in type(value).__mro__]
+    return _package(type(value))  # type: ignore[arg-type]
+
+
+@functools.lru_cache(maxsize=256)
+def _package(kind: type) -> str:
+    packages = [base.__module__.partition(".")[0] for base in kind.__mro__]
     return next((package for package in packages if package in TABLES), packages[0])
 
 

@@ -7,11 +7,11 @@ from .families import Family
 from .inference.anova import Anova, anova
 from .inference.bootstrap import Bootstrap
 from .inference.comparison import Comparison, compare
-from .inference.covariance import HAC, Cluster
 from .inference.derived import Derived
 from .inference.hypothesis import Test, fdr, lrt
 from .inference.profile import Profile
 from .inference.rescaling import Rescaling, time_rescaling
+from .inference.sandwich import HAC, Cluster
 from .inference.shuffle import shuffle_test
 from .inference.validation import CrossValidation, cross_validate
 from .links import Link

@@ -13,7 +13,7 @@ import numpy as np
 from .arguments import PER_ROW, Options, Response, aligned_values, read_response
 from .engine import STATUS_NAMES, Schedule, Solution, Status, first_order, solve
 from .families import Distribution, Family, Ordinal
-from .inference.covariance import Cluster, read_cov
+from .inference.sandwich import Cluster, read_cov
 from .links import LINKS, Link
 from .models.model import Model, as_model
 from .problem.angles import require_angle_units

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypedDict
 
 from ._types import NDArray
 from .families import FAMILIES, Categorical, Distribution, Family
-from .inference.covariance import Cluster
+from .inference.sandwich import Cluster
 from .penalties import ElasticNet, Quadratic
 from .problem.alignment import Axes
 from .problem.arrays import choose, unknown_name

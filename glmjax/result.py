@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-import jax
 import numpy as np
 
 from . import measures
@@ -21,20 +20,19 @@ from .inference import (
     derived,
     diagnostics,
     intervals,
+    prediction,
     profile,
     rescaling,
     simulation,
 )
 from .inference.arguments import read_level
-from .inference.covariance import Cluster, covariance_root
-from .inference.estimable import lost_entries, undetermined_rows
+from .inference.covariance import covariance_root
+from .inference.estimable import lost_entries
+from .inference.misfit import Misfit, examine_residuals
 from .inference.record import ByName, read_only
+from .inference.sandwich import Cluster
 from .problem.alignment import Axes
-from .problem.angles import require_angle_units
 from .problem.arrays import Each, choose
-from .problem.curve import Curve
-from .problem.formula import from_new_frame
-from .problem.observations import Observations, read_per_row
 from .problem.problem import Problem
 from .problem.responses import has_fractions
 from .report.methods import Reports
@@ -237,6 +235,11 @@ class Fit(Reports):
     def null_totals(self) -> measures.Totals:
         return measures.over_members(measures.null_totals, self.problem, self.solution)
 
+    @cached_property
+    def misfit(self) -> Misfit:
+        n_params = self.totals.nobs - self.df_resid.reshape(-1)
+        return measures.over_members(examine_residuals, self.problem, self.solution, n_params)
+
     @property
     def nobs(self) -> NDArray:
         """The observations used, counting each `freq` times."""
@@ -297,59 +300,7 @@ class Fit(Reports):
         """Schwarz's criterion."""
         return np.log(np.maximum(self.nobs, 1)) * self.n_params - 2 * self.loglik
 
-    def at(self, x: Any, offset: Any = None, exposure: Any = None) -> Problem:
-        """The problem with the predictor, offset and exposure of new inputs, and no responses."""
-        if x is None:
-            if offset is not None or exposure is not None:
-                raise ValueError("x: offset= and exposure= belong to new inputs; pass x too")
-            return self.problem
-        axes = self.axes.for_new_rows()
-        x = axes.inputs("x", x)
-        with jax.enable_x64(True):
-            predictor = self.problem.predictor.with_inputs(x, self.batch)
-        if isinstance(predictor, Curve):
-            require_angle_units(predictor, self.problem.parameters, fitted=self.problem.curve)
-
-        def per_row(name: str, given: Any) -> Any:
-            value = from_new_frame(name, given, x, self.problem.predictor, predictor.n_rows)
-            return read_per_row(name, axes.by_row(name, value), (predictor.n_rows, *self.batch))
-
-        observations = Observations(
-            np.broadcast_to(np.nan, (self.problem.n_members, predictor.n_rows)),
-            offset=per_row("offset", offset),
-            exposure=per_row("exposure", exposure),
-        )
-        return replace(self.problem, predictor=predictor, observations=observations)
-
-    def predict(self, x: Any = None, *, offset: Any = None, exposure: Any = None) -> NDArray:
-        """The fitted mean, `(n, *batch)`, or class probabilities on a further last axis.
-
-        Without `x` it includes the fit's offset and exposure; a new `x` takes its own, or its
-        columns where the fit named them. Either keyword may name a column of `x`. The mean is NaN
-        where the data do not determine it, as in a cell of a design that had no observation.
-        """
-        is_bare = offset is None and exposure is None
-        if is_bare and (rows := measures.predicted_at(self.problem, self.solution, x)) is not None:
-            return rows.reshape(len(rows), *self.batch)
-
-        def mean(problem: Problem, solution: Solution, members: NDArray) -> NDArray:
-            eta = self.eta_at(problem, solution, members)
-            observations = problem.observations
-            return measures.predicted(
-                problem, solution.theta, eta, observations.offset, observations.exposure
-            )
-
-        new, members = self.at(x, offset, exposure), np.arange(self.problem.n_members)
-        return self.by_row(measures.over_members(mean, new, self.solution, members))
-
-    def eta_at(self, new: Problem, solution: Solution, members: NDArray) -> NDArray:
-        """Some members' predictors at `new` rows; NaN at those that the data leave open."""
-        eta = measures.eta_of(self.problem, solution, new.predictor)
-        if not solution.undetermined.any():
-            return eta
-        is_open = undetermined_rows(self.problem.take(members), solution, new.predictor)
-        return eta if is_open is None else np.where(is_open[:, None], np.nan, eta)
-
+    predict = prediction.predict
     confint = intervals.confint
     predict_interval = intervals.predict_interval
     profile = profile.profile

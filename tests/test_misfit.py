@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 from scipy.signal import lfilter
 
 import glmjax as gj
-from glmjax.report.review import _misfit
 
 pytestmark = pytest.mark.filterwarnings("ignore::glmjax.FitWarning")
 ANGLE = np.tile(np.arange(12) * np.pi / 6, 15)
@@ -40,7 +39,7 @@ def test_a_curve_that_its_means_reject(rng, x):
     assert concerns(fit) == ["", "lack of fit"]
     curve = sm.OLS(Y[:, 1], np.c_[np.ones(180), np.cos(ANGLE), np.sin(ANGLE)]).fit()
     means = sm.OLS(Y[:, 1], np.eye(12)[np.arange(180) % 12]).fit()
-    assert_allclose(_misfit(fit).pvalue[1], means.compare_f_test(curve)[1], rtol=1e-5)
+    assert_allclose(fit.misfit.pvalue[1], means.compare_f_test(curve)[1], rtol=1e-5)
 
 
 def test_a_few_stray_spikes_are_blamed_on_the_mean(rng):

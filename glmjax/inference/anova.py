@@ -12,11 +12,11 @@ from ..problem.arrays import choose
 from ..problem.curve import Curve
 from ..problem.design import Design
 from ..problem.expressions import INTERCEPT
-from .covariance import is_robust
 from .hypothesis import asymptotic_pvalue, constant_fit, lrt
 from .nesting import require_fit
 from .record import Record
 from .robust import rao_scott
+from .sandwich import is_robust
 
 if TYPE_CHECKING:
     from ..result import Fit

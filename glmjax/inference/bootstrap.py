@@ -13,7 +13,6 @@ from ..engine.schedule import split
 from ..problem.arrays import choose
 from . import percentiles
 from .arguments import Scheduling, read_count, read_level, read_schedule, read_seed
-from .covariance import Cluster
 from .derived import Derived, Quantity
 from .estimable import undetermined_entries
 from .limits import clipped, limits, nearest_turn
@@ -21,6 +20,7 @@ from .matching import matchable, matched
 from .record import Record
 from .replicates import Job, run_replicates
 from .resampling import Resampling, default_kind, read_resampling
+from .sandwich import Cluster
 
 if TYPE_CHECKING:
     from ..result import Fit

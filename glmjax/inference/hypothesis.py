@@ -11,11 +11,11 @@ from ..families.exponential import special
 from ..problem.arrays import numeric
 from ..problem.problem import Problem
 from .arguments import Scheduling, read_count, read_schedule, read_seed
-from .covariance import HAC, Cluster, is_robust
 from .nesting import examine_null, require_comparable
 from .nulls import can_permute, fill_statistics, ratio_statistic
 from .record import Record
 from .robust import rao_scott
+from .sandwich import HAC, Cluster, is_robust
 
 if TYPE_CHECKING:
     from ..result import Fit

@@ -14,13 +14,14 @@ from ..engine import Solution, Status, first_order
 from ..engine.information import variances
 from ..engine.terms import Noise
 from ..families.exponential import special
+from ..problem.absent import MissingFunction
 from ..problem.arrays import choose
 from ..problem.curve import Curve
 from ..problem.problem import Problem, Rows
-from ..report.absent import MissingFunction
 from .arguments import Scheduling, read_schedule
 from .covariance import as_fitted, cov_root
 from .limits import clipped, limits
+from .prediction import at, eta_at
 from .profile import profile_limits
 from .slopes import channel_slopes
 
@@ -96,12 +97,12 @@ def predict_interval(
     It is a Wald interval on the scale of the link, kept inside the family's range.
     """
     quantile = np.where(fit.has_errors, fit.quantile(level), np.nan)
-    new, dispersion = fit.at(x, offset, exposure), fit.dispersion.reshape(-1)
+    new, dispersion = at(fit, x, offset, exposure), fit.dispersion.reshape(-1)
 
     def work(part: Problem, solution: Solution, members: NDArray) -> NDArray:
         old = fit.problem.take(members)
         root = cov_root(*as_fitted(old, solution), dispersion[members], fit.cov_kind)
-        eta = fit.eta_at(part, solution, members)
+        eta = eta_at(fit, part, solution, members)
         if solution.working is None:
             slopes = channel_slopes(part, solution.theta)
         else:

@@ -29,7 +29,7 @@ class Misfit(NamedTuple):
     tame: NDArray  # Pearson's statistic without the wild rows
 
 
-def misfit(problem: Problem, solution: Solution, n_params: NDArray) -> Misfit:
+def examine_residuals(problem: Problem, solution: Solution, n_params: NDArray) -> Misfit:
     (raw, errors), count = _residuals(problem, solution), problem.sample.count
     dependence = np.ones(len(errors))
     if problem.observations.freq is None:  # a few vast Pearson residuals can hide it

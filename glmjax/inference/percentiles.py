@@ -13,7 +13,7 @@ from ..engine import Solution
 from ..engine.terms import Noise
 from ..families.exponential import special
 from ..problem.problem import Problem, Rows
-from .covariance import group_totals
+from .sandwich import group_totals
 from .slopes import in_parameters, row_scores
 
 if TYPE_CHECKING:

@@ -14,9 +14,9 @@ from ..problem.arrays import choose
 from ..problem.labels import read_groups
 from ..problem.problem import Problem
 from .arguments import read_count
-from .covariance import HAC, Cluster
 from .limits import within_bounds
 from .replicates import Job, expanded, pooled
+from .sandwich import HAC, Cluster
 from .simulation import (
     as_responses,
     draw_replicates,

@@ -16,7 +16,8 @@ from ..engine.information import variances
 from ..engine.records import take
 from ..families.exponential import special
 from ..problem.problem import Problem
-from .covariance import UNSEEN, as_fitted, is_robust, meat, within_one_cluster
+from .covariance import as_fitted
+from .sandwich import UNSEEN, is_robust, meat, within_one_cluster
 from .slopes import channel_slopes, row_terms
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ from ..engine import solve
 from ..problem.arrays import choose, either
 from ..problem.problem import Problem
 from .arguments import Scheduling, read_count, read_schedule, read_seed
-from .covariance import HAC, Cluster
 from .hypothesis import Test, counted_pvalue
 from .nesting import require_fit
 from .permutations import WITH_Y, moved, permutations
 from .replicates import Job, expanded, pooled, run_replicates
+from .sandwich import HAC, Cluster
 
 if TYPE_CHECKING:
     from ..result import Fit

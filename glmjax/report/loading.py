@@ -16,11 +16,13 @@ from ..engine.schedule import run_here
 from ..families import FAMILIES, Distribution, Family
 from ..families.base import Shape
 from ..families.custom import Custom
-from ..inference.covariance import HAC, Cluster, information_root, read_cov
+from ..inference.covariance import information_root
 from ..inference.record import read_only
+from ..inference.sandwich import HAC, Cluster, read_cov
 from ..links import LINKS, Link
 from ..measures import Totals
 from ..models.model import Model, as_model
+from ..problem.absent import Absent
 from ..problem.alignment import Axes
 from ..problem.arrays import Each, choose
 from ..problem.curve import Curve, Reading, read_curve
@@ -33,7 +35,6 @@ from ..problem.penalty import Path, Penalty, identity
 from ..problem.problem import Problem
 from ..result import Fit
 from . import archive
-from .absent import Absent
 from .migration import migrated
 from .saving import RESULTS, probe
 

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from .. import measures, models
+from .. import models
 from .._types import NDArray
 from ..engine import STATUS_NAMES, Status
 from ..engine.schedule import split
-from ..inference.covariance import HAC, Cluster
 from ..inference.dispersion import can_be_overdispersed, exceeds_family
-from ..inference.misfit import Misfit, misfit
+from ..inference.misfit import Misfit
+from ..inference.sandwich import HAC, Cluster
+from ..problem.absent import MissingFunction
 from ..problem.curve import Curve
-from .absent import MissingFunction
 from .document import label, number
 from .inputs import GRID, Inputs, has_rates, members_of, rates, read_inputs
 
@@ -93,16 +93,9 @@ def _worst_first(is_flagged: NDArray, size: NDArray) -> NDArray:
 
 
 def _misfit(fit: "Fit") -> Misfit | None:
-    """Kept with the fit, since it takes a pass over the rows. None without the fit's function."""
-    if "_misfit" not in vars(fit):
-        try:
-            n_params = fit.totals.nobs - fit.df_resid.reshape(-1)
-            vars(fit)["_misfit"] = measures.over_members(
-                misfit, fit.problem, fit.solution, n_params
-            )
-        except MissingFunction:
-            return None
-    return vars(fit)["_misfit"]  # type: ignore[no-any-return]
+    with contextlib.suppress(MissingFunction):
+        return fit.misfit
+    return None
 
 
 def overdispersed(fit: "Fit") -> Concern:

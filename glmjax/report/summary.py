@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..engine import STATUS_NAMES, Status
-from ..inference.covariance import Cluster
 from ..inference.dispersion import can_be_overdispersed
+from ..inference.sandwich import Cluster
 from ..problem.design import Design
 from ..problem.responses import lacks_unit
 from .document import Note, Summary, Table, count, label, number, p_value, stars

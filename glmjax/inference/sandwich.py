@@ -1,0 +1,134 @@
+"""The kinds of `cov`, and the variance of the score that the robust ones estimate."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._types import NDArray
+from ..engine import Solution, Status
+from ..engine.information import variances
+from ..engine.records import take
+from ..problem.labels import read_groups
+from ..problem.problem import Problem
+from .arguments import read_count
+from .replicates import occurrences
+from .slopes import channel_slopes, row_scores, row_terms
+
+UNSEEN = 1e-6  # a share of a variance that is more than rounding
+_SINGULAR = 1e-10  # of the largest eigenvalue
+
+
+@dataclass(frozen=True, eq=False)
+class Cluster:
+    """`cov=Cluster(groups)`: errors that allow any dependence within a group, such as a trial.
+
+    Args:
+        groups: A label for each row. The estimate is HC0 times G/(G - 1), for G groups,
+            and tests and intervals use t on G - 1.
+    """
+
+    groups: Any
+
+    def count(self, used: NDArray) -> NDArray:
+        """The groups in which each member has data."""
+        return (group_totals(used.astype(int), self.groups) > 0).sum(-1)
+
+    def sums(self, scores: NDArray, count: NDArray) -> NDArray:
+        """Independent totals of (members, k, rows) scores, on the last axis."""
+        n_groups = self.count(count > 0)[:, None, None]
+        factor = np.sqrt(n_groups / np.where(n_groups > 1, n_groups - 1, np.nan))
+        return group_totals(scores * count[:, None], self.groups) * factor
+
+
+@dataclass(frozen=True)
+class HAC:
+    """`cov=HAC(lags)`: Newey and West's errors for a time series.
+
+    Args:
+        lags: The last lag that counts. The weight at lag l is 1 - l/(lags + 1).
+    """
+
+    lags: int
+
+    def sums(self, scores: NDArray, count: NDArray) -> NDArray:
+        """Bartlett's weights are what the products of sums over a sliding window come to."""
+        if (count != 1).any():  # as in the expanded table, with absent rows closed up
+            rows, is_present = occurrences(count)
+            order = np.argsort(~is_present, axis=1, kind="stable")[:, None]
+            scores = np.take_along_axis(scores[:, :, rows] * is_present[:, None], order, 2)
+        totals = np.cumsum(np.pad(scores, [(0, 0), (0, 0), (self.lags + 1, self.lags)]), axis=2)
+        return (totals[..., self.lags + 1 :] - totals[..., : -self.lags - 1]) / np.sqrt(
+            self.lags + 1
+        )
+
+
+def group_totals(values: NDArray, groups: NDArray) -> NDArray:
+    """Sums over the rows of each group, on the last axis."""
+    order = np.argsort(groups, kind="stable")
+    starts = np.unique(groups[order], return_index=True)[1]
+    return np.add.reduceat(values[..., order], starts, axis=-1)
+
+
+def read_cov(cov: Any, problem: Problem) -> Any:
+    """The user's `cov=`, checked."""
+    if isinstance(cov, Cluster):
+        groups = read_groups("cov: the groups of Cluster", cov.groups, problem.observations.used)
+        if groups.max() == 0:
+            raise ValueError("cov: Cluster needs at least two groups")
+        return Cluster(groups)
+    if isinstance(cov, HAC):
+        lags = read_count("cov: the lags of HAC", cov.lags, 0)
+        if problem.observations.freq is not None:
+            occurrences(problem.sample.count)
+        return HAC(lags)
+    if not isinstance(cov, str) or cov not in ("expected", "observed", "sandwich"):
+        raise ValueError(
+            "cov: expected 'expected', 'observed', 'sandwich', gj.Cluster(groups) or "
+            f"gj.HAC(lags), got {cov!r}"
+        )
+    return cov
+
+
+def is_robust(kind: Any) -> bool:
+    """Whether the covariance comes from the scatter of the scores, and not from the family."""
+    return kind not in ("expected", "observed")
+
+
+def meat(problem: Problem, solution: Solution, root: NDArray, kind: Any) -> NDArray:
+    """The variance of the score, in the coordinates in which `root` makes the information I."""
+    scores, count = root.swapaxes(1, 2) @ row_scores(problem, solution), problem.sample.count
+    sums = scores * np.sqrt(count)[:, None] if kind == "sandwich" else kind.sums(scores, count)
+    return sums @ sums.swapaxes(1, 2)
+
+
+def within_one_cluster(
+    problem: Problem, solution: Solution, root: NDArray, variance: NDArray, kind: Any
+) -> NDArray:
+    """The projection on directions that a single cluster determines, such as its own intercept.
+
+    The fit zeroes that cluster's score there, so the scatter of scores says nothing about them.
+    """
+    unseen = np.zeros(variance.shape)
+    if not isinstance(kind, Cluster):
+        return unseen
+    values = np.linalg.eigvalsh(np.nan_to_num(variance, posinf=0.0, neginf=0.0))
+    rank = (
+        values
+        > _SINGULAR * np.maximum(values[:, -1:], problem.dispersion_guess[:, None] * _SINGULAR)
+    ).sum(1)
+    is_short = (rank < (variances(root) > 0).sum(1)) & (solution.status < Status.FAILED)
+    for member in np.flatnonzero(is_short)[:, None]:
+        part, own = problem.take(member), take(solution, member)
+        slopes = (root[member].swapaxes(1, 2)[:, None] @ channel_slopes(part, own.theta))[0]
+        weights = row_terms(part, own).information[0] * part.sample.count[0, :, None, None]
+        weighted = np.einsum("ncd,dpn->cpn", weights, slopes)
+        leverages = group_totals((slopes * weighted).sum((0, 1)), kind.groups)
+        for group in np.unique(kind.groups)[leverages > 1 - UNSEEN]:
+            rows = kind.groups == group
+            shares, directions = np.linalg.eigh(
+                (slopes[..., rows] @ weighted[..., rows].swapaxes(1, 2)).sum(0)
+            )
+            alone = directions[:, shares > 1 - UNSEEN]
+            unseen[member] += alone @ alone.T
+    return unseen

@@ -27,4 +27,4 @@ def test_the_tuning_example_finds_the_tuned_neurons():
 def test_the_calibration_benchmark_runs():
     results = main_of("benchmarks/calibration.py")(["logistic", "flat_neuron"], 30, 40, 99)
     assert np.mean([list(row.values()) for row in results["logistic"]["rows"].values()]) > 0.85
-    assert results["flat_neuron"]["rows"][""]["simulated"] < 0.2
+    assert results["flat_neuron"]["rows"][""]["refitted"] < 0.2

@@ -91,6 +91,25 @@ def test_tuned_against_flat_holds_its_level_on_overdispersed_counts(rng, exposur
     assert 0.02 < np.mean(test.pvalue <= 0.05) < 0.085
 
 
+def test_a_constant_null_is_permuted_however_it_is_written(rng):
+    angle, y = np.tile(np.arange(8) * np.pi / 4, 6), rng.geometric(0.2, (48, 3))
+    full, flat = (
+        gj.fit(gj.models.von_mises, angle, y, family="poisson", fixed=fixed)
+        for fixed in (None, {"gain": 0})
+    )
+    assert_allclose(gj.lrt(flat, full, simulate=19).null, gj.lrt(full, simulate=19).null)
+
+
+def test_a_member_that_needs_refits_spoils_no_clustered_test(rng):
+    x = np.tile(np.linspace(0, 1, 8), 30)
+    Y = np.c_[2 * np.exp(x) + rng.normal(size=240), np.zeros(240)]
+    fits = [
+        gj.fit(gj.models.exponential, x, Y, cov=gj.Cluster(GROUP), fixed=fixed)
+        for fixed in ({"rate": 1}, None)
+    ]
+    assert np.isfinite(gj.lrt(*fits).pvalue).tolist() == [True, False]
+
+
 def test_a_marginal_table_is_of_type_two(rng):
     frame = pd.DataFrame({"g": rng.choice(list("abc"), 60), "x": rng.normal(5, 1, 60)})
     frame["y"] = frame.x * (frame.g == "a") + rng.normal(size=60)

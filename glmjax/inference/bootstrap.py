@@ -200,9 +200,7 @@ def bootstrap(
     members = np.flatnonzero(status < Status.FAILED)
     run_replicates(_refit, resampling, results, members, schedule, "bootstrap")
     is_meaningless = np.isnan(fit.estimates)
-    if isinstance(
-        fit.cov_kind, Cluster
-    ):  # what rests on one cluster is the same in every replicate
+    if isinstance(fit.cov_kind, Cluster):  # no replicate varies what rests on one cluster
         is_meaningless |= np.isnan(fit.cov_root).any(-1)
     results[0].swapaxes(1, 2)[is_meaningless] = np.nan
     return Bootstrap(fit.batch, fit.labels, fit, kind, seed, *results, units)

@@ -85,10 +85,7 @@ def _is_constant(fit: "Fit") -> bool:
     """Whether it is the best constant mean, however that was written."""
     if fit.problem.penalty is not None or fit.problem.firth:
         return False
-    constant = constant_fit(fit)
-    if (fit.parameter_costs.sum(1) > constant.parameter_costs.sum(1)).any():
-        return False
-    return np.allclose(fit.totals.loss, constant.totals.loss, rtol=1e-9, equal_nan=True)
+    return np.allclose(fit.totals.loss, constant_fit(fit).totals.loss, rtol=1e-9, equal_nan=True)
 
 
 def lrt(
@@ -131,16 +128,18 @@ def lrt(
         if simulate is None or not is_constant:
             is_irregular = examine_null(small, large, is_constant)
             simulated &= is_irregular | (simulate is not None)
-    if isinstance(cov, Cluster | HAC) and simulated.any():
+    is_refused = simulated & isinstance(cov, Cluster | HAC)
+    if is_refused.any() and (is_refused | np.isnan(statistic)).all():
         raise ValueError(
             "cov: this test needs refits under the null, which would take the rows to be "
             "independent; use gj.shuffle_test(fit, kind='shift') on a time series, or fit each "
             "group's total"
         )
+    simulated &= ~is_refused
 
     method, null = "F" if problem.family.estimates_dispersion else "chi-squared", None
     if is_robust(cov) and not simulated.all():
-        adjusted, pvalue = rao_scott(small, replace(large, cov_kind=cov), drop, df)
+        adjusted, pvalue = rao_scott(small, replace(large, cov_kind=cov), drop, df * ~is_refused)
         method, statistic = "Rao-Scott", np.where(simulated, statistic, adjusted)
     failed = np.zeros(len(df))
     if simulated.any():
@@ -148,7 +147,7 @@ def lrt(
             is_constant, small = True, constant_fit(large)
         permuted, null = simulated & is_constant & can_permute(large), np.full((len(df), n), np.nan)
         for permutes, members in [(True, permuted), (False, simulated & ~permuted)]:
-            fill_statistics(null, members, small, large, is_constant, permutes, seed, schedule)
+            fill_statistics(null, members, small, large, df, is_constant, permutes, seed, schedule)
         method = "permute" if (permuted == simulated).all() else "simulation"
         pvalue = np.where(simulated, counted_pvalue(statistic, null, 1.0), pvalue)
         failed, null = np.isnan(null).mean(1) * simulated, large.shaped(null)

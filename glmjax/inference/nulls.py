@@ -75,6 +75,7 @@ def fill_statistics(
     members: NDArray,
     small: "Fit",
     large: "Fit",
+    df: NDArray,
     is_constant: bool,
     permutes: bool,
     seed: int,
@@ -91,7 +92,6 @@ def fill_statistics(
         dispersion = np.where(
             _is_overdispersed(large), large.overdispersion.reshape(-1), dispersion
         )
-    df = large.parameter_costs.sum(1) - small.parameter_costs.sum(1)
     estimate = (small.problem, small.solution, dispersion, df, large.df_resid.reshape(-1))
     plan = _Null(None if is_constant else tables[0], tables[1], *estimate, seed, permutes)
     name = "lrt_permuted" if permutes else "lrt"

@@ -13,6 +13,7 @@ nav:
   - Which interval, which test: inference.md
   - Recordings: recordings.md
   - Tables, figures and files: output.md
+  - Inside JAX: inside-jax.md
   - Long jobs and clusters: scaling.md
   - Coming from other tools: coming-from.md
   - Speed: speed.md

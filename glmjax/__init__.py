@@ -14,6 +14,7 @@ from .inference.rescaling import Rescaling, time_rescaling
 from .inference.sandwich import HAC, Cluster
 from .inference.shuffle import shuffle_test
 from .inference.validation import CrossValidation, cross_validate
+from .inside_jax import Optimum, solve
 from .links import Link
 from .models.model import Model, vary
 from .penalties import ElasticNet, Lasso, Quadratic, Ridge
@@ -37,6 +38,7 @@ __all__ = [
     "Lasso",
     "Link",
     "Model",
+    "Optimum",
     "Profile",
     "Quadratic",
     "Rescaling",
@@ -57,6 +59,7 @@ __all__ = [
     "models",
     "set_threads",
     "shuffle_test",
+    "solve",
     "spikes",
     "time_rescaling",
     "vary",

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Unpack
 
-import jax
 import numpy as np
 
 from .arguments import PER_ROW, Options, Response, aligned_values, read_response
@@ -25,6 +24,7 @@ from .problem.memory import require_memory
 from .problem.parameters import POSITIVE, Parameters, read_parameters, start_shapes
 from .problem.problem import Problem
 from .result import Fit
+from .settings import own_settings
 from .strength import penalised
 
 _ADVICE = {
@@ -64,7 +64,7 @@ def fit(
             followed, and the search steps in only if that fit does not converge.
         **options: See `Options`.
     """
-    with jax.enable_x64(True):
+    with own_settings():
         model = as_model(model)
         response, x = read_response({"x": x}, y, family, options)
         distribution, observations, batch = response[:3]
@@ -125,7 +125,7 @@ def glm(
         data: The data frame of a formula. `weights`, `trials` and the like may then name columns.
         **options: See `Options`.
     """
-    with jax.enable_x64(True):
+    with own_settings():
         if isinstance(X, str):
             caller = sys._getframe(1)
             scope = ChainMap(dict(caller.f_locals), caller.f_globals)

@@ -16,6 +16,7 @@ import jax
 import numpy as np
 
 from .keeping import keep
+from .settings import own_settings
 
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}  # new at every trace
 _ORDERS = 2  # of the rules that are listed: a rule that calls its own function has no last one
@@ -108,7 +109,7 @@ class Traced:
 
 
 def _trace_again(function: Any, arguments: Any, snapshot: Snapshot) -> Traced:
-    with jax.enable_x64(True):
+    with own_settings():
         return Traced(function, *arguments).restored(snapshot)
 
 

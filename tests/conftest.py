@@ -1,7 +1,11 @@
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
+
+# A user's strictest settings must not break a fit.
+jax.config.update("jax_numpy_dtype_promotion", "strict")
 
 
 @pytest.fixture

@@ -8,8 +8,8 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import glmjax as gj
-from glmjax.engine import linear, search, solver, strategy
-from glmjax.engine.objectives import Dense
+from glmjax.engine import dispatch, linear, search, solver, strategy
+from glmjax.engine.objectives import Dense, Unrolled
 from glmjax.engine.terms import Noise
 from glmjax.problem import arrays
 from glmjax.problem.design import read_design
@@ -33,6 +33,18 @@ def use_general_path(monkeypatch):
     monkeypatch.setattr(Problem, "can_pool", False)
 
 
+def spy(monkeypatch, owner, name):
+    """What `owner.name` returns from now on."""
+    function, results = getattr(owner, name), []
+
+    def watched(*arguments, **keywords):
+        results.append(function(*arguments, **keywords))
+        return results[-1]
+
+    monkeypatch.setattr(owner, name, watched)
+    return results
+
+
 def assert_same(fast, general):
     assert np.all(fast.status == general.status)
     assert_allclose(fast.coef, general.coef, rtol=1e-8, atol=1e-11)
@@ -42,7 +54,13 @@ def assert_same(fast, general):
 
 def test_pooled_rows_and_unrolled_sums(rng, monkeypatch):
     Y = tuned_counts(rng, ANGLES, 20)
+    pooled, chosen = (
+        spy(monkeypatch, Problem, "pooled"),
+        spy(monkeypatch, solver, "choose_objective"),
+    )
     fast = gj.fit(gj.models.von_mises, ANGLES, Y, family="poisson")
+    assert {problem.n_rows for problem in pooled} == {16}
+    assert {type(objective) for objective in chosen} == {Unrolled}
     use_general_path(monkeypatch)
     assert_same(fast, gj.fit(gj.models.von_mises, ANGLES, Y, family="poisson"))
 
@@ -162,7 +180,8 @@ def test_one_long_fit(rng):
     assert_allclose(fit.cov, np.linalg.inv((design.T * mean) @ design), rtol=1e-5, atol=1e-12)
 
 
-def test_a_function_that_is_linear_is_fitted_as_a_design(rng):
+def test_a_function_that_is_linear_is_fitted_as_a_design(rng, monkeypatch):
+    solved = spy(monkeypatch, dispatch, "solve_linear")
     x = rng.uniform(-1, 1, 200)
     y = rng.poisson(np.exp(1 + x))
     fit = gj.fit(
@@ -172,6 +191,7 @@ def test_a_function_that_is_linear_is_fitted_as_a_design(rng):
         family="poisson",
         link="log",
     )
+    assert solved
     assert_same(fit, gj.glm(np.column_stack([x, x**2, np.sin(3 * x)]), y, family="poisson"))
 
 
@@ -213,7 +233,8 @@ def test_similar_problems_compile_nothing(rng, caplog):
 
 def test_a_long_recording_is_searched_on_merged_rows(rng, monkeypatch):
     angles = rng.uniform(0, 2 * np.pi, 9000)
-    Y = tuned_counts(rng, angles, 3)
+    Y, merged = tuned_counts(rng, angles, 3), spy(monkeypatch, Problem, "merged")
     fast = gj.fit(gj.models.von_mises, angles, Y, family="poisson")
+    assert {problem.n_rows for problem in merged} == {2048}
     monkeypatch.setattr(search, "_COARSE_ROWS", 9000)
     assert_same(fast, gj.fit(gj.models.von_mises, angles, Y, family="poisson"))

@@ -21,6 +21,7 @@ from .step import RIDGE, Limits, Proposal, diagonal, penalised, propose
 
 EPSILON = float(np.finfo(float).eps)
 _MOST_IDLE_STEPS = 15
+_STUCK = {8: 1e5, 4: 1e2}  # by the bytes of a float: the rounding errors that a stuck run may leave
 
 
 class Exit(IntEnum):
@@ -151,8 +152,9 @@ def _rounding(theta: Array, local: Local) -> Array:
     """The error of the loss: its own rounding and the predictor's. NaN unless all is finite."""
     information = diagonal(local.fisher)
     sensitivity = (theta**2 * information + 0 * local.gradient).sum(0)
-    carried = jnp.sqrt(jnp.abs(local.loss * sensitivity)) + EPSILON * jnp.abs(sensitivity)
-    return 4 * EPSILON * (local.size + carried)
+    epsilon = float(jnp.finfo(theta.dtype).eps)
+    carried = jnp.sqrt(jnp.abs(local.loss * sensitivity)) + epsilon * jnp.abs(sensitivity)
+    return 4 * epsilon * (local.size + carried)
 
 
 def _next_damping(lanes: _Lanes, accepted: Array, ratio: Array) -> Array:
@@ -228,7 +230,7 @@ def _advance(
         noise,
     )
 
-    tolerance = task.tolerance + noise * jnp.where(is_stuck, 1e5, 2)
+    tolerance = task.tolerance + noise * jnp.where(is_stuck, _STUCK[noise.dtype.itemsize], 2)
     if not objective.is_linear:
         last_gain = jnp.where(is_first, jnp.inf, jnp.where(accepted, drop, 0.0))
         tolerance += jnp.where(_is_nearly_there(proposal, theta, last_gain), task.leeway, 0.0)

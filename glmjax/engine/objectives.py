@@ -78,7 +78,7 @@ class Dense(Objective):
 
     def local(self, theta: Array, rows: Rows, inputs: Any, barrier: Array) -> Local:
         split = self.n_shapes
-        function, values = self._predictor(theta[split:], inputs)
+        function, values = self.predictor(theta[split:], inputs)
         eta = function(values)
         terms = self.noise.terms(rows, theta[:split], eta, barrier)
         slopes = jnp.where(rows.weight > 0, jacobian(function, values), 0.0)
@@ -94,7 +94,7 @@ class Dense(Objective):
         gradient = jnp.einsum("cpn,cn->p", slopes, terms.score)
         return Local(terms.loss.sum(), terms.size.sum(), gradient, hessian, gram(terms.information))
 
-    def _predictor(self, theta: Array, inputs: Any) -> tuple[Any, list[Array]]:
+    def predictor(self, theta: Array, inputs: Any) -> tuple[Any, list[Array]]:
         if (function := self.function) is not None:
             return lambda values: function(values, inputs), function.split(theta)
         return lambda values: values[0] @ inputs, [theta.reshape(-1, len(inputs))]

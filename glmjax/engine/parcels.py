@@ -5,11 +5,11 @@ import pickle
 from typing import Any
 
 import cloudpickle
-import jax
 
 from ..links import Link
 from ..models.model import Model
 from ..problem.curve import Curve
+from ..settings import own_settings
 from .fingerprint import contents, is_record
 
 
@@ -26,7 +26,7 @@ def pack(value: Any) -> bytes:
 
 
 def unpack(parcel: bytes) -> Any:
-    with jax.enable_x64(True):
+    with own_settings():
         return pickle.loads(parcel)
 
 

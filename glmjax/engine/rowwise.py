@@ -10,6 +10,7 @@ from .._types import Array, NDArray
 from ..compiling import compiled
 from ..problem.arrays import aligned_zeros
 from ..problem.problem import Rows
+from ..settings import own_settings
 from .terms import Noise
 
 Tile = tuple[slice, slice]  # some members, and some of their rows
@@ -57,7 +58,7 @@ def over_tiles(
         for block, source in zip(blocks, sources, strict=True):
             if source is not None and source.size:
                 _folded(block, shape)[...] = on_tile(source, tile)
-        with jax.enable_x64(True):
+        with own_settings():
             values = _compiled(function, noise, Rows(*blocks[:-2]), *blocks[-2:])
         flat, tree = jax.tree.flatten(values)
         yield tile, jax.tree.unflatten(tree, [_members_first(array, shape) for array in flat])

@@ -16,6 +16,7 @@ import numpy as np
 from ..compiling import current_device
 from ..forking import refuse_if_forked
 from ..problem.threads import get_threads, shared_pool
+from ..settings import own_settings
 from . import remote
 from .checkpoint import Checkpoint, read_folder
 from .devices import read_devices, shard_tasks
@@ -60,7 +61,7 @@ def run_here(
     try:
         leave_if_stopped()
         placed = jax.default_device(devices[0]) if devices else nullcontext()
-        with jax.enable_x64(True), np.errstate(all="ignore"), placed:
+        with own_settings(), np.errstate(all="ignore"), placed:
             return work(shared, job)
     finally:
         _current.is_busy, _current.devices, _current.stop = outer

@@ -162,7 +162,7 @@ def propose(
     pinned = jnp.zeros(theta.shape, bool)
     if limits is not None:
         gradient, lower, upper, pinned = smooth_face(theta, gradient, limits)
-        is_open = lower == POSITIVE
+        is_open = (lower == POSITIVE) & (lower > 0)  # in float32 it is a plain bound at zero
         pinned |= is_open & (gradient * theta <= noise) & (gradient > information * theta)
         lower = jnp.where(is_open, theta / 10, lower)
     free = ~pinned & (information > 0)

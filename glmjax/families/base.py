@@ -1,7 +1,7 @@
 """What the engine and the results need to know of a distribution."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -113,10 +113,15 @@ class Distribution:
     def initial_shapes(self, y: NDArray, weight: NDArray) -> NDArray:
         return np.empty((len(y), 0))
 
+    @property
+    def neutral_shapes(self) -> tuple[float, ...]:
+        """A start that needs no look at the data."""
+        return (1.0,) * len(self.shapes)
+
     def working_shape(self, reported: NDArray) -> NDArray:
         return reported
 
-    def report_shapes(self, shapes: NDArray) -> dict[str, NDArray]:
+    def report_shapes(self, shapes: Any) -> dict[str, Any]:
         return {shape.name: shapes[..., i] for i, shape in enumerate(self.shapes)}
 
     def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:

@@ -1,15 +1,16 @@
 """A family that the user builds from a log density."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from .._types import Array, NDArray
 from ..keeping import keep
 from ..links import Link, Mean
-from ..tracing import Elementwise, freeze_elementwise
+from ..tracing import freeze_elementwise
 from .base import Distribution, Fitted, Shape
 
 
@@ -37,6 +38,10 @@ class Family:
 
     def frozen(self) -> "Custom":
         """This family with the values that its functions capture now."""
+        density = freeze_elementwise(self.log_density, 2 + len(self.shapes))
+        return replace(self.unfrozen(), density=density, sample=keep(self.sample))
+
+    def unfrozen(self) -> "Custom":
         if unknown := set(self.bounds) - set(self.shapes):
             raise ValueError(f"bounds: {sorted(unknown)} are not among the family's shapes")
         shapes = []
@@ -45,14 +50,14 @@ class Family:
             shapes.append(
                 Shape(name, -np.inf if low is None else low, np.inf if high is None else high)
             )
-        density = freeze_elementwise(self.log_density, 2 + len(shapes))
+        density = jnp.vectorize(self.log_density)
         starts = tuple(self.shapes.values())
-        return Custom(self.name, False, density, tuple(shapes), starts, keep(self.sample))
+        return Custom(self.name, False, density, tuple(shapes), starts, self.sample)
 
 
 @dataclass(frozen=True)
 class Custom(Distribution):
-    density: Elementwise | None = None
+    density: Any = None
     declared: tuple[Shape, ...] = ()
     starts: tuple[float, ...] = ()
     sample: Any = field(default=None, compare=False)
@@ -66,6 +71,10 @@ class Custom(Distribution):
     def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
         assert self.density is not None
         return -self.density(y, mean.value, *shape)
+
+    @property
+    def neutral_shapes(self) -> tuple[float, ...]:
+        return self.starts
 
     def initial_shapes(self, y: NDArray, weight: NDArray) -> NDArray:
         return np.tile(np.array(self.starts, dtype=float), (len(y), 1))

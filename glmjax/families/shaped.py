@@ -160,7 +160,7 @@ class Beta(Distribution):
         return np.log(_positive(reported, "precision"))
 
     def report_shapes(self, shapes: NDArray) -> dict[str, NDArray]:
-        return {"precision": np.exp(shapes[..., 0])}
+        return {"precision": np.e ** shapes[..., 0]}
 
     def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:
         precision = (1 + np.exp(fitted.shape[0])) * fitted.weight - 1  # it divides the variance

@@ -14,6 +14,7 @@ from ..engine.information import variances
 from ..forking import refuse_if_forked
 from ..problem.function import explain
 from ..problem.parameters import Parameters
+from ..settings import own_settings
 from .limits import nearest_turn
 from .record import Record
 
@@ -105,7 +106,7 @@ class Quantity:
 
     def _run(self, function: Any, theta: NDArray) -> NDArray:
         try:
-            with jax.enable_x64(True):
+            with own_settings():
                 return np.asarray(function(theta))
         except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
             raise ValueError(str(explain([error], self._g)).replace("model:", "g:", 1)) from None

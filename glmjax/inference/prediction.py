@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
 from .. import measures
@@ -14,6 +13,7 @@ from ..problem.curve import Curve
 from ..problem.formula import from_new_frame
 from ..problem.observations import Observations, read_per_row
 from ..problem.problem import Problem
+from ..settings import own_settings
 from .estimable import undetermined_rows
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ def at(fit: "Fit", x: Any, offset: Any = None, exposure: Any = None) -> Problem:
         return fit.problem
     axes = fit.axes.for_new_rows()
     x = axes.inputs("x", x)
-    with jax.enable_x64(True):
+    with own_settings():
         predictor = fit.problem.predictor.with_inputs(x, fit.batch)
     if isinstance(predictor, Curve):
         require_angle_units(predictor, fit.problem.parameters, fitted=fit.problem.curve)

@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import jax
 import numpy as np
 
 from .._types import NDArray
+from ..settings import not_traceable
 from .memory import require_memory
 from .tables import is_missing, library
 from .threads import over_pieces
@@ -38,6 +40,8 @@ def numeric(value: Any, argument: str) -> NDArray:
 
 
 def _converted(value: Any, argument: str) -> NDArray:
+    if isinstance(value, jax.core.Tracer):
+        raise not_traceable(argument)
     if hasattr(type(value), "toarray"):  # a sparse matrix
         require_memory(8 * math.prod(value.shape), argument, "sparse matrices are made dense")
         return np.asarray(value.toarray())

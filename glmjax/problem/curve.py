@@ -15,6 +15,7 @@ from ..compiling import compiled
 from ..derivatives import jacobian
 from ..keeping import keep
 from ..models.model import Model
+from ..settings import own_settings
 from .arrays import (
     Each,
     Members,
@@ -145,7 +146,7 @@ class Curve:
         few, many = (max(block // self.padded_rows, 1) for block in (2**10, 2**16))
         size = few if len(theta) <= 8 * few else many  # two programs serve any number of members
         pieces = []
-        with jax.enable_x64(True):
+        with own_settings():
             for first in range(0, len(theta), size):
                 members = slice(first, first + size)
                 inputs = self.take(members).padded_inputs(size)
@@ -163,7 +164,7 @@ def _traced_again(
     blank: Any,
     snapshot: Any,
 ) -> Curve:
-    with jax.enable_x64(True):
+    with own_settings():
         function = _freeze(model, layout, reading, inputs, n_predictors)
         function = replace(function, traced=function.traced.restored(snapshot))
     return Curve(model, function, layout, reading, inputs, n_predictors, blank)

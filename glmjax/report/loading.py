@@ -34,6 +34,7 @@ from ..problem.parameters import Layout, read_parameters
 from ..problem.penalty import Path, Penalty, identity
 from ..problem.problem import Problem
 from ..result import Fit
+from ..settings import own_settings
 from . import archive
 from .migration import migrated
 from .saving import RESULTS, probe
@@ -78,7 +79,7 @@ def load(
 
 
 def restored(tree: Any, model: Any, family: Any, link: Any) -> Fit:
-    with jax.enable_x64(True):
+    with own_settings():
         return _restored(tree, None if model is None else as_model(model), family, link)
 
 

@@ -77,9 +77,8 @@ def fit(
             batch, options.get("start"), options.get("fixed")
         )
         curve = read_curve(model, x, shapes, distribution.n_predictors, batch, observations.used)
-        if model.varying:  # their levels are known only now
-            levels = dict.fromkeys(model.varying, curve.reading.levels)
-            options = aligned_values(given, response.axes, levels)
+        if entries := _entry_labels(curve, response):  # these are known only now
+            options = aligned_values(given, response.axes, entries)
         bounds = (model.bounds, options.get("bounds"))
         periods = {**model.periodic, **(periodic or {})}
         parameters = read_parameters(
@@ -187,6 +186,17 @@ def _read_link(link: str | Link, family: Distribution) -> Link:
     if family.name == "multinomial" and chosen.name not in ("identity", "logit"):
         raise ValueError("link: the multinomial family models log odds against the first class")
     return LINKS["identity"] if family.name == "multinomial" else chosen
+
+
+def _entry_labels(curve: Curve, response: Response) -> dict[str, Any]:
+    """Of a varied parameter, its levels; of another vector, the one set of columns as long."""
+    columns = [labels for labels in response.axes.headings.values() if labels is not None]
+    columns += [curve.reading.keys] if curve.reading.as_array and curve.reading.keys[1:] else []
+    entries: dict[str, Any] = {}
+    for name, index in curve.layout.groups.items():
+        if len(alike := [labels for labels in columns if index.shape == (len(labels),)]) == 1:
+            entries[name] = alike[0]
+    return entries | dict.fromkeys(curve.model.varying, curve.reading.levels)
 
 
 def _with_model_rules(parameters: Parameters, curve: Curve) -> Parameters:

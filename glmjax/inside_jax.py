@@ -13,8 +13,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from ._types import Array
-from .engine.implicit import Criterion, Likelihood, optimum
-from .engine.loop import Exit
+from .engine.implicit import Criterion, Likelihood, is_regular, optimum
 from .engine.objectives import Dense
 from .engine.terms import Noise
 from .families import FAMILIES, Categorical, Distribution, Family, Ordinal
@@ -212,7 +211,7 @@ def _solve(
         function.named(se),
         jnp.where(has_se & has_se[:, None], cov, jnp.nan),
         deviance,
-        run.exit == Exit.MINIMUM,
+        is_regular(run),
         run.steps.astype(int),
         family.report_shapes(theta[: len(hidden)]),
     )

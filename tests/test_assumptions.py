@@ -91,6 +91,19 @@ def test_tuned_against_flat_holds_its_level_on_overdispersed_counts(rng, exposur
     assert 0.02 < np.mean(test.pvalue <= 0.05) < 0.085
 
 
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_it_holds_with_too_few_rows_to_show_the_overdispersion(rng, repeats):
+    angle = np.tile(np.arange(8) * np.pi / 4, repeats)
+    counts = rng.negative_binomial(2, 0.2, (len(angle), 500))
+    test = gj.lrt(gj.fit(gj.models.von_mises, angle, counts, family="poisson"), simulate=19)
+    assert 0.02 < np.mean(test.pvalue <= 0.05) < 0.085
+
+
+def test_a_level_of_one_row_has_no_sandwich_error(rng):
+    data = {"g": np.repeat(list("abc"), [9, 9, 1]), "y": rng.normal(size=19)}
+    assert np.isnan(gj.glm("y ~ g", data=data, cov="sandwich").stderr).tolist() == [0, 0, 1]
+
+
 def test_a_constant_null_is_permuted_however_it_is_written(rng):
     angle, y = np.tile(np.arange(8) * np.pi / 4, 6), rng.geometric(0.2, (48, 3))
     full, flat = (

@@ -117,6 +117,20 @@ def test_a_varied_parameter_has_no_value_at_a_level_without_data(rng):
     assert np.array_equal(np.isnan(fit.predict(x)), np.isnan(Y))
 
 
+def test_a_curves_parameter_whose_rows_are_absent(rng):
+    def model(x, a, b, c):
+        return a * jnp.exp(-b * x["t"]) + c * x["z"]
+
+    x = {"t": np.linspace(0, 2, 40), "z": 1.0 * (np.arange(40) < 2)}
+    y = np.exp(-x["t"]) + x["z"] + rng.normal(0, 0.02, 40)
+    fit = gj.fit(model, x, y)
+    replicates = fit.bootstrap(60, "cases").params["c"]
+    assert np.isnan(replicates).any() and np.nanmin(replicates) > 0.8
+    assert np.isnan(gj.cross_validate(fit, np.arange(40) // 10).deviance)
+    without = gj.fit(model, {name: values[2:] for name, values in x.items()}, y[2:])
+    assert np.array_equal(np.isnan(without.predict(x)), x["z"])
+
+
 def test_folds_and_replicates_that_lack_a_level(rng):
     g = np.repeat(list("abc"), [1, 30, 30])
     frame = pd.DataFrame({"g": g, "x": rng.normal(size=61)})

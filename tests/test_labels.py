@@ -129,3 +129,9 @@ def test_one_row_of_a_frame_is_read_by_its_labels(data):
     X, Y, _ = data
     fit = gj.glm(X, Y)
     assert_allclose(fit.predict(X[["pupil", "speed"]].iloc[3]), fit.predict()[[3]])
+
+
+def test_a_vector_parameter_follows_the_columns_of_x(data):
+    X, Y, _ = data
+    held = {"w": pd.Series({"pupil": 2.0, "speed": 1.0})}
+    assert_allclose(gj.fit(lambda x, w, c: x @ w + c, X, Y.u, fixed=held).params["w"], [1, 2])

@@ -49,3 +49,9 @@ def test_a_few_stray_spikes_are_blamed_on_the_mean(rng):
     fit = gj.glm(np.c_[x, x**2], y, family="poisson")
     assert fit.overdispersion > 100 and concerns(fit) == ["the mean misses a few rows"]
     assert "OVERDISPERSION" not in fit.summary()
+
+
+def test_a_wrong_curve_does_not_make_sorted_trials_dependent(rng):
+    angle = np.repeat(np.arange(12) * np.pi / 6, 40)
+    fit = gj.fit(gj.models.cosine, angle, 2 * np.cos(2 * angle) + rng.normal(size=480))
+    assert concerns(fit) == ["lack of fit"]

@@ -121,6 +121,11 @@ def test_a_batch_in_float32_with_a_hopeless_member(rng):
         assert_allclose(found.se[name][:2], fit.se[name], rtol=1e-2)
 
 
+def test_what_float32_cannot_resolve_is_not_converged(y):
+    line = jax.jit(lambda x: gj.solve(lambda x, a, b: a + b * x, x, y, {"a": 0, "b": 0}).converged)
+    assert [line(X + origin) for origin in (0, 5e3, 1e5, 1e6)] == [True, False, False, False]
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

@@ -17,6 +17,8 @@ from .loop import Exit, Run, Settings, Task, minimise, unpack
 from .objectives import Data, Dense, Local, Objective
 from .step import Limits, penalised, smooth_face
 
+_MOST_ERROR = 0.01  # relative, of a variance
+
 
 class Criterion(NamedTuple):
     """`local(θ)` + l1·|θ| + θᵀ ridge θ / 2, between `lower` and `upper`."""
@@ -75,6 +77,15 @@ def optimum(criterion: Criterion, noise: Any, start: Array, max_steps: Any) -> t
         return inverse(jax.jacfwd(times)(rhs)) @ rhs
 
     return jax.lax.custom_root(stationarity, start, descend, solve_tangent, has_aux=True)
+
+
+def is_regular(run: Run) -> Array:
+    """At a minimum whose Hessian rounding has not swamped, as it does that of uncentred columns."""
+    is_free = run.pinned == 0
+    hessian = jnp.where(is_free & is_free[:, None], run.hessian, jnp.eye(len(is_free)))
+    inflation = jnp.diag(inverse(hessian)) * jnp.diag(hessian)
+    error = inflation * jnp.finfo(hessian.dtype).eps
+    return (run.exit == Exit.MINIMUM) & ((error > 0) & (error < _MOST_ERROR)).all()
 
 
 def inverse(matrix: Array) -> Array:

@@ -34,12 +34,20 @@ class Solution(NamedTuple):
     at_bound: NDArray
     runaway: NDArray
     undetermined: NDArray  # has no standard error, for any reason but a bound
-    dropped: NDArray  # a collinear column, or a varied parameter at a level with no data
+    dropped: NDArray  # a collinear column, or a parameter of rows that the member lacks
     working: NDArray | None = None  # coefficients of the linear form that a model was fitted in
 
     @property
     def cov(self) -> NDArray:
         return self.root @ self.root.swapaxes(1, 2)
+
+    @property
+    def is_uninformed(self) -> NDArray:
+        """The finite parameters that move no row in use, for which the root holds 1e140."""
+        is_loose = self.undetermined & ~self.runaway
+        if self.root is None or not is_loose.any():
+            return np.zeros_like(is_loose)
+        return is_loose & (np.abs(self.root).max(2) > 1e100)
 
     @classmethod
     def empty(cls, n_members: int, size: int, status: Status) -> "Solution":

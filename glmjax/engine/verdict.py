@@ -138,14 +138,21 @@ def mark_silent(problem: Problem, solution: Solution) -> None:
 
 
 def drop_absent_levels(problem: Problem, solution: Solution) -> None:
-    """A varied parameter has no estimate at a level that none of the member's rows has."""
-    curve, used = problem.curve, problem.observations.used
-    if not curve.model.varying:
+    """A parameter that acts only on rows that a member lacks, as a level's may, has no value."""
+    curve, used, split = problem.curve, problem.observations.used, problem.n_shapes
+    if curve.model.varying:
+        level = curve.inputs[-1].reshape(-1, curve.n_rows)
+        is_absent = [~(used & (level == k)).any(1) for k in range(len(curve.reading.levels))]
+        for name in curve.model.varying:
+            solution.dropped[:, problem.parameters.layout.groups[name]] = np.column_stack(is_absent)
+    is_idle = solution.is_uninformed
+    if len(members := np.flatnonzero(is_idle.any(1) & ~used.all(1))):
+        slopes = curve.take(members).jacobian(solution.theta[members, split:])
+        acts = np.any(np.abs(slopes) > 0, axis=1)
+        in_use = (acts & pick(used, members)[:, None]).any(2)
+        solution.dropped[members, split:] |= is_idle[members, split:] & acts.any(2) & ~in_use
+    if not solution.dropped.any():
         return
-    level = curve.inputs[-1].reshape(-1, curve.n_rows)
-    is_absent = [~(used & (level == k)).any(1) for k in range(len(curve.reading.levels))]
-    for name in curve.model.varying:
-        solution.dropped[:, problem.parameters.layout.groups[name]] = np.column_stack(is_absent)
     solution.dropped[:] &= ~problem.parameters.is_fixed
     solution.runaway[:] &= ~solution.dropped
     is_finite = (solution.status <= Status.DIVERGED) & ~solution.runaway.any(1)

@@ -20,7 +20,7 @@ from .matching import matchable, matched
 from .record import Record
 from .replicates import Job, run_replicates
 from .resampling import Resampling, default_kind, read_resampling
-from .sandwich import Cluster
+from .sandwich import is_robust
 
 if TYPE_CHECKING:
     from ..result import Fit
@@ -200,7 +200,7 @@ def bootstrap(
     members = np.flatnonzero(status < Status.FAILED)
     run_replicates(_refit, resampling, results, members, schedule, "bootstrap")
     is_meaningless = np.isnan(fit.estimates)
-    if isinstance(fit.cov_kind, Cluster):  # no replicate varies what rests on one cluster
+    if is_robust(fit.cov_kind):  # no replicate varies what rests on one cluster or row
         is_meaningless |= np.isnan(fit.cov_root).any(-1)
     results[0].swapaxes(1, 2)[is_meaningless] = np.nan
     return Bootstrap(fit.batch, fit.labels, fit, kind, seed, *results, units)

@@ -65,16 +65,17 @@ def _null_spaces(
 ) -> Iterator[tuple[int, NDArray, NDArray]]:
     """Each member that has one, a basis of it, (columns, k), and the size of each column."""
     is_linear, split = isinstance(problem.predictor, Design), problem.n_shapes
-    is_suspect = solution.undetermined & ~solution.runaway if is_linear else solution.dropped
-    is_suspect = (is_suspect | solution.dropped).any(1) & (solution.status < Status.FAILED) & among
+    is_open = solution.undetermined & ~solution.runaway if is_linear else solution.is_uninformed
+    is_open = is_open | solution.dropped
+    is_suspect = is_open.any(1) & (solution.status < Status.FAILED) & among
     is_held = problem.parameters.is_fixed
     if problem.penalty is not None:  # it chooses among the values that the data leave open
         is_held = is_held | ((problem.penalty.l1 + problem.penalty.l2 > 0) & ~solution.dropped)
     known: dict[bytes, tuple[NDArray, NDArray]] = {}
     for member in np.flatnonzero(is_suspect).tolist():
         used, held = (pick(a, np.array([member]))[0] for a in (problem.observations.used, is_held))
-        if not is_linear:  # only its dropped entries are suspect
-            held = ~solution.dropped[member] & (held | solution.undetermined[member])
+        if not is_linear:  # along a ridge of the others, the curve is the one reported
+            held = ~is_open[member] & (held | solution.undetermined[member])
         key = np.packbits(np.concatenate([used, held])).tobytes()
         if key not in known or not (is_linear and problem.predictor.is_shared):
             columns = _columns(problem, problem.predictor, solution, member)[used]

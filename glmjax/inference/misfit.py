@@ -12,6 +12,7 @@ from ..families.exponential import special
 from ..problem.curve import Curve
 from ..problem.problem import Problem, Rows
 
+LACK_OF_FIT = 1e-3  # a level that leaves one false alarm in a recording of a thousand
 _FEWEST_BLOCKS = 10
 _DEPENDENT = 2.0  # variance ratio; from here standard errors are 30% or more too small
 _DEPENDENCE_LEVEL = 1e-4  # strict, as several block lengths are tried on each of many members
@@ -31,11 +32,14 @@ class Misfit(NamedTuple):
 
 def examine_residuals(problem: Problem, solution: Solution, n_params: NDArray) -> Misfit:
     (raw, errors), count = _residuals(problem, solution), problem.sample.count
-    dependence = np.ones(len(errors))
-    if problem.observations.freq is None:  # a few vast Pearson residuals can hide it
-        dependence = _dependence(np.vstack([raw, errors])).reshape(2, -1).max(0)
     statistic, pvalue = _lack_of_fit(problem, errors, n_params)
     wild = _wild_rows(problem, errors**2 * count, count.sum(1) - n_params)
+    dependence = np.ones(len(errors))
+    if problem.observations.freq is None:
+        series = np.stack([raw, errors])  # a few vast Pearson residuals can hide it
+        for member in np.flatnonzero(pvalue < LACK_OF_FIT):
+            series[:, member] = _less_means(problem.take(np.array([member])), series[:, member])
+        dependence = _dependence(series.reshape(-1, problem.n_rows)).reshape(2, -1).max(0)
     return Misfit(dependence, statistic, pvalue, *wild)
 
 
@@ -60,6 +64,15 @@ def _residuals(problem: Problem, solution: Solution) -> tuple[NDArray, NDArray]:
     is_known = problem.observations.used & (solution.status < Status.MAX_STEPS)[:, None]
     is_known &= np.isfinite(errors)
     return (raw, errors) if is_known.all() else tuple(np.where(is_known, [raw, errors], 0.0))
+
+
+def _less_means(problem: Problem, series: NDArray) -> NDArray:
+    """About the means of repeated x, or a wrong curve would make sorted trials look dependent."""
+    assert problem.predictor.pooled is not None
+    groups, used = problem.predictor.pooled[0], problem.observations.used
+    means = groups.total(series) / np.maximum(groups.total(used.astype(int)), 1)
+    sizes = np.diff(groups.starts, append=problem.n_rows)
+    return (series - np.repeat(means, sizes, axis=1)[:, np.argsort(groups.order)]) * used
 
 
 def _dependence(errors: NDArray) -> NDArray:

@@ -10,7 +10,7 @@ from .._types import NDArray
 from ..engine import Schedule, Solution, Status, solve
 from ..engine.records import take
 from ..problem.problem import Problem
-from .dispersion import exceeds_family
+from .dispersion import can_be_overdispersed, exceeds_family
 from .permutations import are_exchangeable, moved, permutations
 from .replicates import Job, expanded, pooled, run_replicates
 from .simulation import draw_replicates, fitted_distribution, single_draws
@@ -18,7 +18,8 @@ from .simulation import draw_replicates, fitted_distribution, single_draws
 if TYPE_CHECKING:
     from ..result import Fit
 
-_FEWEST_PERMUTED = 20  # rows; fewer are usually totals, whose every order shows a peak somewhere
+_FEWEST_PERMUTED = 6  # rows; fewer have too few orders for a p-value of 0.05
+_FEW = 20  # rows; too few to show overdispersion, and permuting them costs much power
 _SUSPECT = 0.05  # the p-value of Pearson's statistic below which the family is not trusted
 
 
@@ -58,12 +59,13 @@ def can_permute(large: "Fit") -> NDArray:
     Those must be alike, or else the family must be in doubt. A response then takes its exposure,
     trials and weights along, which holds the level better than any guess at its distribution.
     """
-    is_in_doubt = _is_overdispersed(large) | (
-        large.problem.estimates_dispersion & large.problem.family.is_discrete
-    )
+    problem, n_rows = large.problem, large.totals.nobs
+    is_in_doubt = _is_overdispersed(large) | (can_be_overdispersed(large) & (n_rows < _FEW))
+    is_in_doubt |= problem.estimates_dispersion & problem.family.is_discrete
     is_in_doubt |= large.cov_kind == "sandwich"
-    has_enough = large.totals.nobs >= _FEWEST_PERMUTED
-    return (are_exchangeable(large.problem) | is_in_doubt) & has_enough
+    return (is_in_doubt & (n_rows >= _FEWEST_PERMUTED)) | (
+        are_exchangeable(problem) & (n_rows >= _FEW)
+    )
 
 
 def _is_overdispersed(fit: "Fit") -> NDArray:

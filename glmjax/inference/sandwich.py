@@ -108,10 +108,10 @@ def within_one_cluster(
     """The projection on directions that a single cluster determines, such as its own intercept.
 
     The fit zeroes that cluster's score there, so the scatter of scores says nothing about them.
+    Under the other kinds each row is a cluster.
     """
     unseen = np.zeros(variance.shape)
-    if not isinstance(kind, Cluster):
-        return unseen
+    groups = kind.groups if isinstance(kind, Cluster) else np.arange(problem.n_rows)
     values = np.linalg.eigvalsh(np.nan_to_num(variance, posinf=0.0, neginf=0.0))
     rank = (
         values
@@ -123,9 +123,9 @@ def within_one_cluster(
         slopes = (root[member].swapaxes(1, 2)[:, None] @ channel_slopes(part, own.theta))[0]
         weights = row_terms(part, own).information[0] * part.sample.count[0, :, None, None]
         weighted = np.einsum("ncd,dpn->cpn", weights, slopes)
-        leverages = group_totals((slopes * weighted).sum((0, 1)), kind.groups)
-        for group in np.unique(kind.groups)[leverages > 1 - UNSEEN]:
-            rows = kind.groups == group
+        leverages = group_totals((slopes * weighted).sum((0, 1)), groups)
+        for group in np.unique(groups)[leverages > 1 - UNSEEN]:
+            rows = groups == group
             shares, directions = np.linalg.eigh(
                 (slopes[..., rows] @ weighted[..., rows].swapaxes(1, 2)).sum(0)
             )

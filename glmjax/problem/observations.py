@@ -96,7 +96,7 @@ def read_per_row(name: str, value: Any, shape: tuple[int, ...]) -> Any:
         return np.broadcast_to(array.ravel(), (1, shape[0])).copy()
     raise ValueError(
         f"{name}: expected a scalar, shape {shape[:1]} or the shape of y, {shape}; "
-        f"got {array.shape}"
+        f"got {array.shape}. Wrap one value for each member in gj.each"
     )
 
 

@@ -11,7 +11,7 @@ from .._types import NDArray
 from ..engine import STATUS_NAMES, Status
 from ..engine.schedule import split
 from ..inference.dispersion import can_be_overdispersed, exceeds_family
-from ..inference.misfit import Misfit
+from ..inference.misfit import LACK_OF_FIT, Misfit
 from ..inference.sandwich import HAC, Cluster
 from ..problem.absent import MissingFunction
 from ..problem.curve import Curve
@@ -32,7 +32,6 @@ MEANINGS = {
 }
 OVERDISPERSED = 1.5  # from here, standard errors are a fifth or more too small
 OVERDISPERSION, DEPENDENCE = "overdispersed", "dependent rows"
-_LACK_OF_FIT = 1e-3  # a level that leaves one false alarm in a recording of a thousand
 _LOCATIONS = {
     "gaussian_bump": ["center"],
     "hill": ["ic50"],
@@ -131,7 +130,7 @@ def _wrong_means(fit: "Fit") -> list[Concern]:
     is_wild = (found.n_wild > 0) & (pearson > OVERDISPERSED * df) & family.has_saturated_model
     is_wild &= family.is_discrete or can_be_overdispersed(fit)  # elsewhere they have no scale
     # The test takes the rows to be independent.
-    is_rejected = (found.pvalue < _LACK_OF_FIT) & (not isinstance(fit.cov_kind, Cluster | HAC))
+    is_rejected = (found.pvalue < LACK_OF_FIT) & (not isinstance(fit.cov_kind, Cluster | HAC))
     return [
         Concern(
             "the mean misses a few rows",

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..engine import STATUS_NAMES, Status
 from ..inference.dispersion import can_be_overdispersed
-from ..inference.sandwich import Cluster
+from ..inference.sandwich import Cluster, is_robust
 from ..problem.design import Design
 from ..problem.responses import lacks_unit
 from .document import Note, Summary, Table, count, label, number, p_value, stars
@@ -170,7 +170,7 @@ def _single(fit: "Fit") -> Blocks:
 
 def _coefficients(fit: "Fit") -> Table:
     solution, parameters, rows = fit.solution, fit.problem.parameters, []
-    is_clustered = isinstance(fit.cov_kind, Cluster)
+    unit = "cluster" if isinstance(fit.cov_kind, Cluster) else "row"
     pvalues, is_glm = fit.pvalues, isinstance(fit.problem.predictor, Design)
     for j, name, estimate, se in zip(_shown(fit), fit.names, fit.coef, fit.stderr, strict=False):
         remarks = {
@@ -179,7 +179,7 @@ def _coefficients(fit: "Fit") -> Table:
             "lacks a level": np.isnan(estimate) and fit.has_errors[0],
             "runs away": solution.runaway[0, j],
             "on a bound": solution.at_bound[0, j],
-            "rests on one cluster": is_clustered and fit.has_se[0, j] and np.isnan(se),
+            f"rests on one {unit}": is_robust(fit.cov_kind) and fit.has_se[0, j] and np.isnan(se),
             f"period {parameters.period[j]:.4g}": parameters.period[j] > 0,
         }
         remark = next((text for text, applies in remarks.items() if applies), "")

@@ -9,6 +9,7 @@ from scaling import assert_same_fit, regression
 import glmjax as gj
 from glmjax.engine import dispatch, strategy
 from glmjax.engine.solver import Solver
+from glmjax.settings import own_settings
 
 ANGLES = np.tile(np.arange(16), 12) * np.pi / 8
 
@@ -59,7 +60,7 @@ def test_a_seed_gives_the_replicates_of_a_cpu(members, n, pretend):
 def test_a_few_tasks_of_a_wide_chunk_run_as_they_do_among_many(pretend):
     problem = gj.glm(*regression(50), family="poisson").problem.take(np.arange(5000) % 50)
     pretend(60)
-    with jax.enable_x64(True):
+    with own_settings():
         solver = Solver(problem)
         many, few = (solver.run(np.arange(count), np.zeros((count, 4))) for count in (5000, 7))
     assert solver.sizes.tasks > 10_000

@@ -2,12 +2,13 @@
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose
 
 import glmjax as gj
+
+pl = pytest.importorskip("polars")
 
 UNITS, MIXED = ["u", "v", "w"], ["w", "u", "v"]
 

@@ -1,6 +1,5 @@
 """The first-order path. Most tests lower its threshold, to compare it with small exact fits."""
 
-import os
 import tracemalloc
 
 import jax.numpy as jnp
@@ -15,7 +14,6 @@ from glmjax.engine import first_order
 
 N, P = 200, 3
 ADAM = optax.adam(0.05)
-slow = pytest.mark.skipif(not os.environ.get("GLMJAX_SLOW"), reason="set GLMJAX_SLOW=1 to run")
 
 
 @pytest.fixture
@@ -122,7 +120,6 @@ def test_a_users_optimiser_takes_the_steps(X, Y):
         gj.glm(X, Y, optimizer="adam")
 
 
-@slow
 def test_a_wide_ridge_needs_no_square_matrix(rng):
     X, y = rng.normal(size=(100, 6000)), rng.normal(size=100)
     tracemalloc.start()
@@ -136,7 +133,6 @@ def test_a_wide_ridge_needs_no_square_matrix(rng):
     assert peak < 8 * 6000**2 / 3
 
 
-@slow
 def test_a_network_reaches_a_stationary_point(rng):
     def network(x, w, v, b):
         return jnp.tanh(x @ w) @ v + b

@@ -1,6 +1,5 @@
 """The examples against the numbers that the source texts print."""
 
-import os
 import runpy
 from pathlib import Path
 
@@ -10,8 +9,6 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import glmjax as gj
-
-slow = pytest.mark.skipif(not os.environ.get("GLMJAX_SLOW"), reason="set GLMJAX_SLOW=1 to run")
 
 
 def example(name):
@@ -49,7 +46,6 @@ def assert_near_truth(fit, truth):
     assert (np.abs(fit.coef - truth) < 3.5 * fit.stderr).all()
 
 
-@slow
 def test_lecture_notes():
     fits = example("lecture_notes")["main"]()
     assert_allclose(fits["logistic"].coef, [-84.8331094, 0.4985354], rtol=1e-6)
@@ -57,7 +53,6 @@ def test_lecture_notes():
     assert_near_truth(fits["ordinal"], [-3, -4.5, -6, 0.08])
 
 
-@slow
 @pytest.mark.parametrize("name", ["14.2", "14.3a", "14.3b", "8.2", "14.4", "14.5", "exponential"])
 def test_kass_nonlinear_models_recover_the_truth(name):
     fit, truth = example("kass_nonlinear")["main"]([name])[name]

@@ -14,7 +14,8 @@ import numpy as np
 from distributed import Client, LocalCluster
 
 import glmjax as gj
-from glmjax.engine import Schedule, Solution, Status
+from glmjax.fitting import Solution, Status
+from glmjax.runtime.schedule import Schedule
 
 MEMBERS = 8192  # in a full chunk of von Mises fits
 N_CHUNKS = 400

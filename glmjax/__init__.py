@@ -19,9 +19,9 @@ from .links import Link
 from .models.model import Model, vary
 from .penalties import ElasticNet, Lasso, Quadratic, Ridge
 from .problem.arrays import each
-from .problem.threads import get_threads, set_threads
 from .report.loading import load
 from .result import Fit
+from .runtime.threads import get_threads, set_threads
 
 __all__ = [
     "Anova",

@@ -10,20 +10,21 @@ from typing import Any, Unpack
 import numpy as np
 
 from .arguments import PER_ROW, Options, Response, aligned_values, read_response
-from .engine import STATUS_NAMES, Schedule, Solution, Status, first_order, solve
 from .families import Distribution, Family, Ordinal
+from .fitting import STATUS_NAMES, Solution, Status, first_order, solve
+from .formulas.formula import Formula
 from .inference.sandwich import Cluster, read_cov
+from .inputs.angles import require_angle_units
 from .links import LINKS, Link
 from .models.model import Model, as_model
-from .problem.angles import require_angle_units
 from .problem.arrays import choose
 from .problem.curve import Curve, read_curve
 from .problem.design import Design, read_design
-from .problem.formula import Formula
-from .problem.memory import require_memory
 from .problem.parameters import POSITIVE, Parameters, read_parameters, start_shapes
 from .problem.problem import Problem
 from .result import Fit
+from .runtime.memory import require_memory
+from .runtime.schedule import Schedule
 from .settings import own_settings
 from .strength import penalised
 
@@ -220,7 +221,7 @@ def _with_method(problem: Problem, options: Options) -> Problem:
     """With the choices that decide how the engine steps."""
     max_steps, optimizer = options.get("max_steps"), options.get("optimizer")
     if isinstance(penalty := options.get("penalty"), str) and penalty == "firth":
-        if problem.family.shapes or not problem.has_unit_dispersion or optimizer is not None:
+        if problem.family.auxiliary or not problem.has_unit_dispersion or optimizer is not None:
             raise ValueError(
                 "penalty: 'firth' needs a family with a fixed dispersion and no shapes, and no "
                 "optimizer"

@@ -7,13 +7,13 @@ from typing import Any, NamedTuple, TypedDict
 from ._types import NDArray
 from .families import FAMILIES, Categorical, Distribution, Family
 from .inference.sandwich import Cluster
+from .inputs.alignment import Axes
+from .inputs.classes import with_classes
+from .inputs.epochs import in_bins
+from .inputs.responses import family_for, read_responses, require_observations_first
 from .penalties import ElasticNet, Quadratic
-from .problem.alignment import Axes
 from .problem.arrays import choose, unknown_name
-from .problem.classes import with_classes
-from .problem.epochs import in_bins
 from .problem.observations import Observations, check_observations, read_observations
-from .problem.responses import family_for, read_responses, require_observations_first
 
 PER_ROW = ("where", "weights", "freq", "trials", "offset", "exposure")
 

@@ -13,16 +13,15 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from ._types import Array
-from .engine.implicit import Criterion, Likelihood, is_regular, optimum
-from .engine.objectives import Dense
-from .engine.terms import Noise
+from .core.implicit import Criterion, Member, is_regular, optimum
+from .core.member import Likelihood, Rows
+from .core.objectives import Dense
 from .families import FAMILIES, Categorical, Distribution, Family, Ordinal
 from .links import LINKS, Link
 from .models.model import Model, as_model
 from .penalties import ElasticNet, Quadratic
 from .problem.arrays import choose, unknown_name
 from .problem.parameters import POSITIVE
-from .problem.problem import Rows
 from .settings import usual_promotion
 
 
@@ -93,14 +92,16 @@ def solve(
         raise ValueError("prior: with an estimated dispersion, give a prior or a penalty, not both")
     default = distribution.default_link if distribution.is_categorical else "identity"
     link = link or model.link or default
-    noise = Noise(distribution, link if isinstance(link, Link) else choose("link", link, LINKS))
+    likelihood = Likelihood(
+        distribution, link if isinstance(link, Link) else choose("link", link, LINKS)
+    )
     options = (weights, {**model.bounds, **(bounds or {})}, penalty, prior, max_steps)
     with usual_promotion(), jax.default_matmul_precision("highest"):
         # One program, even where the caller has no jit of their own.
         x, y = (
             jnp.asarray(v) if isinstance(v, list) or hasattr(v, "__array__") else v for v in (x, y)
         )
-        return jax.jit(lambda x, y: _solve(model, noise, x, y, start, *options))(x, y)
+        return jax.jit(lambda x, y: _solve(model, likelihood, x, y, start, *options))(x, y)
 
 
 @dataclass(frozen=True)
@@ -163,7 +164,7 @@ def _read_function(model: Model, family: Distribution, start: Mapping[str, Any])
 
 def _solve(
     model: Model,
-    noise: Noise,
+    likelihood: Likelihood,
     x: Any,
     y: Array,
     start: Mapping[str, Any],
@@ -175,7 +176,7 @@ def _solve(
 ) -> Optimum:
     if y.ndim != 1:
         raise ValueError(f"y: expected shape (n,), got {y.shape}; use jax.vmap for a batch")
-    function, family = _read_function(model, noise.family, start), noise.family
+    function, family = _read_function(model, likelihood.family, start), likelihood.family
     theta = ravel_pytree(function.like)[0]
     n_cuts, inputs = len(function.leading), (x, y)
     width = len(jax.eval_shape(function, function.split(theta[n_cuts:]), inputs))
@@ -184,25 +185,25 @@ def _solve(
     if width != family.n_predictors:
         raise ValueError(f"f: it must return one value for each observation, not {width}")
     if family.name == "multinomial":
-        noise = noise._replace(link=LINKS["identity"])
-    noise, hidden = noise._replace(family=family), () if n_cuts else family.shapes
+        likelihood = likelihood._replace(link=LINKS["identity"])
+    likelihood, hidden = likelihood._replace(family=family), () if n_cuts else family.auxiliary
 
     is_missing = jnp.isnan(y)
     weight = jnp.where(is_missing, 0.0, 1.0 if weights is None else jnp.asarray(weights, float))
     rows = Rows(jnp.where(weight > 0, y.astype(float), family.placeholder), weight)
-    likelihood = Likelihood(Dense(noise, function), rows, inputs)  # type: ignore[arg-type]
+    member = Member(Dense(likelihood, function), rows, inputs)  # type: ignore[arg-type]
 
     def log_prior(theta: Array) -> Array:
         return jnp.sum(prior(function.named(theta[len(hidden) :])))
 
     lower, upper = _limits(function, bounds, hidden)
     l1, ridge = _penalty(function, penalty, len(hidden), weight.sum())
-    local = likelihood.local if prior is None else partial(likelihood.posterior, log_prior)
+    local = member.local if prior is None else partial(member.posterior, log_prior)
     criterion = Criterion(local, lower, upper, l1, ridge)
-    shapes = jnp.array(family.neutral_shapes[: len(hidden)], float)
-    theta, run = optimum(criterion, noise, jnp.concatenate([shapes, theta]), max_steps)
+    shapes = jnp.array(family.neutral_auxiliary[: len(hidden)], float)
+    theta, run = optimum(criterion, likelihood, jnp.concatenate([shapes, theta]), max_steps)
 
-    cov, deviance = likelihood.covariance(criterion, theta, None if prior is None else log_prior)
+    cov, deviance = member.covariance(criterion, theta, None if prior is None else log_prior)
     has_se = ((theta > lower) & (theta < upper) & (l1 is None))[len(hidden) :]
     cov = cov[len(hidden) :, len(hidden) :]
     se = jnp.where(has_se, jnp.sqrt(jnp.where(has_se, jnp.diag(cov), 1.0)), jnp.nan)
@@ -213,7 +214,7 @@ def _solve(
         deviance,
         is_regular(run),
         run.steps.astype(int),
-        family.report_shapes(theta[: len(hidden)]),
+        family.report_auxiliary(theta[: len(hidden)]),
     )
 
 

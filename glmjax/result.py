@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from . import measures
 from ._types import NDArray
-from .engine import STATUS_NAMES, Schedule, Solution, Status
-from .engine.information import square_root, variances
-from .engine.records import take
 from .families.exponential import special
+from .fitting import STATUS_NAMES, Solution, Status
+from .fitting.information import square_root, variances
+from .fitting.records import take
 from .inference import (
     bootstrap,
     comparison,
     derived,
     diagnostics,
     intervals,
+    measures,
     prediction,
     profile,
     rescaling,
@@ -31,11 +31,12 @@ from .inference.estimable import lost_entries
 from .inference.misfit import Misfit, examine_residuals
 from .inference.record import ByName, read_only
 from .inference.sandwich import Cluster
-from .problem.alignment import Axes
+from .inputs.alignment import Axes
+from .inputs.responses import has_fractions
 from .problem.arrays import Each, choose
 from .problem.problem import Problem
-from .problem.responses import has_fractions
 from .report.methods import Reports
+from .runtime.schedule import Schedule
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -125,7 +126,9 @@ class Fit(Reports):
     def cov_root(self) -> NDArray:
         """(members, size, size): R, with R Rᵀ the covariance of all parameters if no bound held."""
         with np.errstate(all="ignore"):
-            return read_only(covariance_root(self))
+            dispersion = self.dispersion.reshape(-1)
+            root = covariance_root(self.problem, self.solution, dispersion, self.cov_kind)
+        return read_only(root)
 
     @cached_property
     def _stderr(self) -> NDArray:
@@ -187,9 +190,9 @@ class Fit(Reports):
     @property
     def family_params(self) -> dict[str, NDArray]:
         """The family's estimated shapes, such as `theta` or `precision`."""
-        shapes = self.solution.theta[:, : self.problem.n_shapes]
+        shapes = self.solution.theta[:, : self.problem.n_auxiliary]
         return {
-            name: self.shaped(v) for name, v in self.problem.family.report_shapes(shapes).items()
+            name: self.shaped(v) for name, v in self.problem.family.report_auxiliary(shapes).items()
         }
 
     @cached_property

@@ -101,7 +101,7 @@ class GLMRegressor(_Regressor):
             penalty=ElasticNet(self.alpha, self.l1_ratio) if self.alpha else None,
             max_steps=self.max_steps,
         )
-        coef = np.array(result.shaped(result.solution.theta[:, result.problem.n_shapes :]))
+        coef = np.array(result.shaped(result.solution.theta[:, result.problem.n_auxiliary :]))
         self.coef_ = coef[..., int(self.fit_intercept) :]
         self.intercept_ = coef[..., 0][()] if self.fit_intercept else 0.0
         return result

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ._types import NDArray
-from .problem import bins
-from .problem.alignment import require_same_rows
+from .inputs import bins
+from .inputs.alignment import require_same_rows
+from .inputs.bins import Bins
 from .problem.arrays import numeric
-from .problem.bins import Bins
 from .problem.tables import library
 
 __all__ = ["PSTH", "Binned", "Frames", "at_frames", "binned", "by_unit", "counts", "frames", "psth"]

@@ -6,19 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from . import measures
 from ._types import NDArray
 from .arguments import Response
-from .engine import Schedule, Status, first_order, solve, symmetric
-from .engine.matrix_free import Lanes, Loss
-from .engine.starts import filled
+from .core.matrix_free import Lanes, Loss
 from .families import Multinomial
+from .fitting import Status, first_order, solve, symmetric
+from .fitting.starts import filled
+from .inference import measures
 from .inference.estimable import undetermined_rows
 from .problem.curve import Curve
 from .problem.design import Design
 from .problem.folds import Folds, read_folds, train_and_test
 from .problem.penalty import Path, Tuned, read_penalty
 from .problem.problem import Problem
+from .runtime.schedule import Schedule
 
 _N_STRENGTHS = 30
 _CHUNK_OBSERVATIONS = 2**22
@@ -29,11 +30,11 @@ def penalised(
 ) -> Problem:
     """The problem under the user's `penalty`, with every strength settled."""
     layout, predictor = problem.parameters.layout, problem.predictor
-    default = np.arange(problem.n_shapes, problem.parameters.size)
+    default = np.arange(problem.n_auxiliary, problem.parameters.size)
     if isinstance(predictor, Design) and predictor.has_intercept:
         default = np.setdiff1d(default, layout.groups["intercept"])
     if isinstance(predictor, Design) and predictor.terms:
-        firsts = problem.n_shapes + predictor.width * np.arange(predictor.n_predictors)[:, None]
+        firsts = problem.n_auxiliary + predictor.width * np.arange(predictor.n_predictors)[:, None]
         terms = {term: firsts + index for term, index in predictor.terms.items()}
         layout = replace(layout, groups={**layout.groups, **terms})
     is_multinomial = isinstance(problem.family, Multinomial) and isinstance(predictor, Design)
@@ -106,7 +107,9 @@ def _held_out_deviance(problem: Problem, part: Tuned, grid: NDArray, folds: Fold
     path: list[NDArray] = []
     for step, strength in enumerate(strengths):
         if step:
-            train = replace(train, hint=_next_on_path(train, path[-2:], strengths[: step + 1]))
+            train = replace(
+                train, warm_start=_next_on_path(train, path[-2:], strengths[: step + 1])
+            )
         solution = solve(_with(train, part, strength))
         path.append(np.where(solution.status[:, None] <= Status.BOUNDARY, solution.theta, np.nan))
         # Rows that no strength can predict say nothing of which is best.
@@ -115,7 +118,7 @@ def _held_out_deviance(problem: Problem, part: Tuned, grid: NDArray, folds: Fold
             test = replace(test, observations=observations)
         totals = measures.totals(test, solution)
         # Deviances under different shapes do not compare; likelihoods do.
-        score = 2 * totals.loss if problem.n_shapes else totals.deviance
+        score = 2 * totals.loss if problem.n_auxiliary else totals.deviance
         deviance[:, step] = np.where(totals.nobs > 0, score, 0.0)
     return deviance.reshape(count, n_folds, -1).sum(1)
 

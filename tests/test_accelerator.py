@@ -7,8 +7,8 @@ from numpy.testing import assert_allclose
 from scaling import assert_same_fit, regression
 
 import glmjax as gj
-from glmjax.engine import dispatch, strategy
-from glmjax.engine.solver import Solver
+from glmjax.fitting import dispatch, strategy
+from glmjax.fitting.solver import Solver
 from glmjax.settings import own_settings
 
 ANGLES = np.tile(np.arange(16), 12) * np.pi / 8

@@ -6,7 +6,8 @@ import pytest
 from scaling import assert_same_fit, regression, run_python, start_python
 
 import glmjax as gj
-from glmjax.engine import Schedule, dispatch
+from glmjax.fitting import dispatch
+from glmjax.runtime.schedule import Schedule
 
 # With "stall", it hangs on its fourth chunk and says so. `cores` stands for another machine.
 JOB = """
@@ -16,7 +17,7 @@ os.environ["GLMJAX_NUM_THREADS"] = cores
 
 import numpy as np
 import glmjax as gj
-from glmjax.engine import checkpoint
+from glmjax.runtime import checkpoint
 from scaling import regression
 
 save, saved = checkpoint.Checkpoint.save, []

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 
 import glmjax as gj
-from glmjax.engine import curves, information
-from glmjax.engine.search import choosing, isolation
+from glmjax.fitting import curves, information
+from glmjax.fitting.search import choosing, isolation
 from glmjax.inference import resampling
 
 DOSES = np.geomspace(0.01, 100, 24)
@@ -27,7 +27,7 @@ def test_replicates_are_those_of_a_full_search_run_to_the_end(kind, rng, monkeyp
     Y = responses(rng, [0.01, 0.04, 0.15, 0.05], hill=[1.2, 1.2, 0.7, 9])
     fit = gj.fit(gj.models.hill, DOSES, Y)
     quick = fit.bootstrap(200, kind)
-    monkeypatch.setattr(resampling, "_LEEWAY", 0.0)
+    monkeypatch.setattr(resampling, "_TOLERANCE", 0.0)
     monkeypatch.setattr(resampling, "can_be_isolated", lambda _: False)
     full = fit.bootstrap(200, kind)
     assert (full.status == "diverged").any()

@@ -14,7 +14,7 @@ import json
 import jax
 import numpy as np
 import glmjax as gj
-from glmjax.engine import devices
+from glmjax.runtime import devices
 from scaling import regression
 
 sharded, busy = devices._sharded, set()
@@ -63,7 +63,7 @@ def test_uneven_batches_are_spread_over_four_devices():
 UNDER_A_DEFAULT_DEVICE = """
 import jax
 import glmjax as gj
-from glmjax.engine import solver
+from glmjax.fitting import solver
 from scaling import regression
 
 launch, used = solver.launch, []

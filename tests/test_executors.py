@@ -15,7 +15,8 @@ import pytest
 from scaling import assert_same_fit, regression
 
 import glmjax as gj
-from glmjax.engine import Schedule, dispatch
+from glmjax.fitting import dispatch
+from glmjax.runtime.schedule import Schedule
 
 SPAWN = multiprocessing.get_context("spawn")
 

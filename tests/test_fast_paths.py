@@ -8,9 +8,9 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import glmjax as gj
-from glmjax.engine import dispatch, linear, search, solver, strategy
-from glmjax.engine.objectives import Dense, Unrolled
-from glmjax.engine.terms import Noise
+from glmjax.core.likelihood import Likelihood
+from glmjax.core.objectives import Dense, Unrolled
+from glmjax.fitting import dispatch, linear, search, solver, strategy
 from glmjax.problem import arrays
 from glmjax.problem.design import read_design
 from glmjax.problem.problem import Problem
@@ -27,7 +27,7 @@ def tuned_counts(rng, angles, neurons):
 def use_general_path(monkeypatch):
     def dense(problem, *_):
         function = getattr(problem.predictor, "function", None)
-        return Dense(Noise(problem.family, problem.link), function)
+        return Dense(Likelihood(problem.family, problem.link), function)
 
     monkeypatch.setattr(solver, "choose_objective", dense)
     monkeypatch.setattr(Problem, "can_pool", False)

@@ -8,8 +8,8 @@ import statsmodels.formula.api as smf
 from numpy.testing import assert_allclose
 
 import glmjax as gj
-from glmjax.problem.encoding import Encoding
-from glmjax.problem.formula import Formula
+from glmjax.formulas.encoding import Encoding
+from glmjax.formulas.formula import Formula
 
 N = 200
 
@@ -94,9 +94,9 @@ def test_simple_formulas_are_multiplied_out_as_by_formulaic(rng, frame, formula,
         return found.columns.names, terms, levels, found.shared, found.encode(frame.iloc[[9, 0]])
 
     with monkeypatch.context() as patch:
-        patch.delattr("glmjax.problem.encoding.by_formulaic")
+        patch.delattr("glmjax.formulas.encoding.by_formulaic")
         quick = encoded()
-    monkeypatch.setattr("glmjax.problem.encoding.multiplied_out", lambda *_: None)
+    monkeypatch.setattr("glmjax.formulas.encoding.multiplied_out", lambda *_: None)
     general = encoded()
     assert quick[:3] == general[:3]
     assert_allclose(quick[3], general[3], rtol=1e-15)

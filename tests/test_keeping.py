@@ -13,8 +13,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glmjax as gj
-from glmjax.engine.fingerprint import fingerprint
 from glmjax.keeping import keep
+from glmjax.runtime.fingerprint import fingerprint
 from glmjax.tracing import Traced
 
 T = np.linspace(0, 3, 24)

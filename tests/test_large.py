@@ -10,7 +10,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 
 import glmjax as gj
-from glmjax.engine import first_order
+from glmjax.fitting import first_order
 
 N, P = 200, 3
 ADAM = optax.adam(0.05)

@@ -9,8 +9,8 @@ import pytest
 from scaling import assert_same_fit, regression
 
 import glmjax as gj
-from glmjax.engine.schedule import Schedule
-from glmjax.problem import limits
+from glmjax.runtime import limits
+from glmjax.runtime.schedule import Schedule
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
 

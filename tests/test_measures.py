@@ -8,12 +8,11 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import glmjax as gj
-from glmjax import measures
-from glmjax.engine import rowwise
-from glmjax.engine.terms import Noise
+from glmjax.core.likelihood import Likelihood, Rows
 from glmjax.families import FAMILIES
+from glmjax.fitting import rowwise
+from glmjax.inference import measures
 from glmjax.links import LINKS
-from glmjax.problem.problem import Rows
 
 
 def statistics(fit):
@@ -58,7 +57,7 @@ def test_tiles_cover_every_row(rng, monkeypatch, size):
     monkeypatch.setattr(rowwise, "_BLOCKS", (2**9,))
     rows = Rows(rng.integers(9, size=size), None, rng.normal(size=(1, size[1])))
     shapes, eta = rng.normal(size=(size[0], 2)), rng.normal(size=(size[0], 2, size[1]))
-    noise = Noise(FAMILIES["gaussian"], LINKS["identity"])
+    noise = Likelihood(FAMILIES["gaussian"], LINKS["identity"])
     sums, products = rowwise.over_rows(every_input, noise, rows, shapes, eta)
     assert_allclose(sums, rows.y + rows.offset)
     assert_allclose(products, (shapes[:, :, None] * eta).swapaxes(1, 2))

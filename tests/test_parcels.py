@@ -9,9 +9,9 @@ import optax
 import pytest
 
 import glmjax as gj
-from glmjax.engine import Schedule
-from glmjax.engine.fingerprint import fingerprint
-from glmjax.engine.parcels import pack, unpack
+from glmjax.runtime.fingerprint import fingerprint
+from glmjax.runtime.schedule import Schedule
+from glmjax.runtime.serialisation import pack, unpack
 from glmjax.tracing import Traced
 
 X = np.repeat(np.linspace(0.1, 3, 8), 3)

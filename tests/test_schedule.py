@@ -14,8 +14,8 @@ import tqdm
 from scaling import assert_same_fit, regression
 
 import glmjax as gj
-from glmjax.engine import progress, schedule
-from glmjax.engine.schedule import Schedule
+from glmjax.runtime import progress, schedule
+from glmjax.runtime.schedule import Schedule
 
 
 def add(shared, job):

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from .._types import NDArray
+from ..inputs.bins import timed_like
 from ..problem.arrays import numeric
-from ..problem.bins import timed_like
 
 
 def bspline(

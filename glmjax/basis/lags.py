@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._types import NDArray
-from ..engine.information import variances
-from ..problem import bins
-from ..problem.alignment import require_same_rows
+from ..fitting.information import variances
+from ..inputs import bins
+from ..inputs.alignment import require_same_rows
+from ..inputs.epochs import is_spikes
 from ..problem.arrays import Each, choose, numeric, require_rows
-from ..problem.epochs import is_spikes
 from .functions import bspline, raised_cosine, require_whole
 
 if TYPE_CHECKING:

@@ -40,7 +40,7 @@ class Fitted(NamedTuple):
 class Distribution:
     """A family of distributions. Methods that take a `Mean` are traced; the rest use NumPy.
 
-    In traced methods `shape` has one row for each of `shapes`.
+    In traced methods `shape` has one row for each of `auxiliary`.
     """
 
     name: str = ""
@@ -59,10 +59,10 @@ class Distribution:
     takes_numpy: ClassVar[bool] = False  # its loss, deviance and variance compute with `mean.xp`
     is_categorical: ClassVar[bool] = False
     is_discrete: ClassVar[bool] = False
-    has_working_shapes: ClassVar[bool] = False  # shapes are fitted on another scale than reported
+    has_working_scale: ClassVar[bool] = False  # shapes are fitted on another scale than reported
 
     @property
-    def shapes(self) -> tuple[Shape, ...]:
+    def auxiliary(self) -> tuple[Shape, ...]:
         return ()
 
     @property
@@ -110,19 +110,19 @@ class Distribution:
         """Each member's log-likelihood, from its total `loss` and `deviance`."""
         return -loss
 
-    def initial_shapes(self, y: NDArray, weight: NDArray) -> NDArray:
+    def initial_auxiliary(self, y: NDArray, weight: NDArray) -> NDArray:
         return np.empty((len(y), 0))
 
     @property
-    def neutral_shapes(self) -> tuple[float, ...]:
+    def neutral_auxiliary(self) -> tuple[float, ...]:
         """A start that needs no look at the data."""
-        return (1.0,) * len(self.shapes)
+        return (1.0,) * len(self.auxiliary)
 
-    def working_shape(self, reported: NDArray) -> NDArray:
+    def to_working_scale(self, reported: NDArray) -> NDArray:
         return reported
 
-    def report_shapes(self, shapes: Any) -> dict[str, Any]:
-        return {shape.name: shapes[..., i] for i, shape in enumerate(self.shapes)}
+    def report_auxiliary(self, auxiliary: Any) -> dict[str, Any]:
+        return {shape.name: auxiliary[..., i] for i, shape in enumerate(self.auxiliary)}
 
     def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:
         raise ValueError(f"family: {self.name} cannot be simulated")

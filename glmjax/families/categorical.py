@@ -58,7 +58,7 @@ class Ordinal(Categorical):
     default_link = "logit"
 
     @property
-    def shapes(self) -> tuple[Shape, ...]:
+    def auxiliary(self) -> tuple[Shape, ...]:
         return tuple(Shape(f"alpha{j}") for j in range(1, self.n_classes))
 
     def _probabilities(self, mean: Mean, shape: Array) -> Array:
@@ -82,7 +82,7 @@ class Ordinal(Categorical):
         slopes = jnp.moveaxis(jax.jacfwd(moved)(jnp.zeros(self.n_classes)), -1, 0)
         return (slopes[:, None] * jnp.where(p > 0, slopes / p, 0.0)[None, :]).sum(2)
 
-    def report_shapes(self, shapes: NDArray) -> dict[str, NDArray]:
+    def report_auxiliary(self, auxiliary: NDArray) -> dict[str, NDArray]:
         return {}
 
 

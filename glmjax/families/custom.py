@@ -65,7 +65,7 @@ class Custom(Distribution):
     has_expected_information = False
 
     @property
-    def shapes(self) -> tuple[Shape, ...]:
+    def auxiliary(self) -> tuple[Shape, ...]:
         return self.declared
 
     def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
@@ -73,10 +73,10 @@ class Custom(Distribution):
         return -self.density(y, mean.value, *shape)
 
     @property
-    def neutral_shapes(self) -> tuple[float, ...]:
+    def neutral_auxiliary(self) -> tuple[float, ...]:
         return self.starts
 
-    def initial_shapes(self, y: NDArray, weight: NDArray) -> NDArray:
+    def initial_auxiliary(self, y: NDArray, weight: NDArray) -> NDArray:
         return np.tile(np.array(self.starts, dtype=float), (len(y), 1))
 
     def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:

@@ -62,10 +62,10 @@ class NegativeBinomial(Poisson):
 
     canonical_link = exposure_power = None  # type: ignore[assignment]
     pools_rows = takes_numpy = False
-    has_working_shapes = True
+    has_working_scale = True
 
     @property
-    def shapes(self) -> tuple[Shape, ...]:
+    def auxiliary(self) -> tuple[Shape, ...]:
         return (Shape("theta", 0.0),)
 
     def _mean_loss(self, y: Array, mean: Mean, alpha: Array, barrier: Array | float = 0.0) -> Array:
@@ -89,16 +89,16 @@ class NegativeBinomial(Poisson):
         zero = jnp.zeros_like(about_mean)
         return jnp.array([[scores[0] ** 2, zero], [zero, about_mean]])
 
-    def initial_shapes(self, y: NDArray, weight: NDArray) -> NDArray:
+    def initial_auxiliary(self, y: NDArray, weight: NDArray) -> NDArray:
         mean, variance = _moments(y, weight)
         return np.nan_to_num(np.clip((variance - mean) / mean**2 / 2, 0.0, 10.0))[:, None]
 
-    def working_shape(self, reported: NDArray) -> NDArray:
+    def to_working_scale(self, reported: NDArray) -> NDArray:
         return 1 / _positive(reported, "theta")
 
-    def report_shapes(self, shapes: NDArray) -> dict[str, NDArray]:
+    def report_auxiliary(self, auxiliary: NDArray) -> dict[str, NDArray]:
         with np.errstate(divide="ignore"):
-            return {"theta": 1 / shapes[..., 0]}
+            return {"theta": 1 / auxiliary[..., 0]}
 
     def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:
         alpha = np.maximum(fitted.shape[0], 1e-12) / fitted.weight
@@ -119,10 +119,10 @@ class Beta(Distribution):
     default_link = "logit"
     support = "strictly between 0 and 1"
     mean_range = (0.0, 1.0)
-    has_working_shapes = True
+    has_working_scale = True
 
     @property
-    def shapes(self) -> tuple[Shape, ...]:
+    def auxiliary(self) -> tuple[Shape, ...]:
         return (Shape("precision"),)
 
     def outside_support(self, y: NDArray) -> NDArray:
@@ -152,15 +152,15 @@ class Beta(Distribution):
         changes = jax.vmap(lambda slope: jax.jvp(expected_statistics, (natural,), (slope,))[1])
         return (slopes[:, None] * changes(slopes)[None, :]).sum(2)
 
-    def initial_shapes(self, y: NDArray, weight: NDArray) -> NDArray:
+    def initial_auxiliary(self, y: NDArray, weight: NDArray) -> NDArray:
         mean, variance = _moments(y, weight)
         return np.log(np.clip(mean * (1 - mean) / variance - 1, 0.1, 1e6))[:, None]
 
-    def working_shape(self, reported: NDArray) -> NDArray:
+    def to_working_scale(self, reported: NDArray) -> NDArray:
         return np.log(_positive(reported, "precision"))
 
-    def report_shapes(self, shapes: NDArray) -> dict[str, NDArray]:
-        return {"precision": np.e ** shapes[..., 0]}
+    def report_auxiliary(self, auxiliary: NDArray) -> dict[str, NDArray]:
+        return {"precision": np.e ** auxiliary[..., 0]}
 
     def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:
         precision = (1 + np.exp(fitted.shape[0])) * fitted.weight - 1  # it divides the variance

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._types import NDArray
-from ..engine import Schedule, solve
+from ..fitting import solve
+from ..formulas.expressions import INTERCEPT
 from ..problem.arrays import choose
 from ..problem.curve import Curve
 from ..problem.design import Design
-from ..problem.expressions import INTERCEPT
+from ..runtime.schedule import Schedule
 from .hypothesis import asymptotic_pvalue, constant_fit, lrt
 from .nesting import require_fit
 from .record import Record
@@ -50,9 +51,9 @@ class Anova(Record):
     kind: str
 
 
-def _terms(design: Design, n_shapes: int) -> dict[str, NDArray]:
+def _terms(design: Design, n_auxiliary: int) -> dict[str, NDArray]:
     """The positions in theta of each term's coefficients, less the intercept's."""
-    classes = n_shapes + design.width * np.arange(design.n_predictors)
+    classes = n_auxiliary + design.width * np.arange(design.n_predictors)
     return {
         name: np.add.outer(classes, columns).ravel()
         for name, columns in (design.terms or design.columns.groups).items()
@@ -73,15 +74,15 @@ def _above(design: Design, names: tuple[str, ...]) -> list[Any]:
 def _without(fit: "Fit", terms: list[NDArray], schedule: Schedule) -> "Fit":
     """Refitted with those terms at zero; and, as in R, a negative binomial's theta as it was."""
     problem, parameters = fit.problem, fit.problem.parameters
-    holds_shapes = problem.n_shapes and problem.family.has_saturated_model
-    if not (terms or holds_shapes):
+    holds_auxiliary = problem.n_auxiliary and problem.family.has_saturated_model
+    if not (terms or holds_auxiliary):
         return fit
     positions = np.arange(parameters.size)
     is_absent = np.isin(positions, np.concatenate([[], *terms])) & ~parameters.is_fixed
     parameters = parameters.holding(is_absent, np.zeros(()))
-    if holds_shapes:
-        shapes = np.nan_to_num(fit.solution.theta)
-        parameters = parameters.holding(positions < problem.n_shapes, shapes)
+    if holds_auxiliary:
+        auxiliary = np.nan_to_num(fit.solution.theta)
+        parameters = parameters.holding(positions < problem.n_auxiliary, auxiliary)
     problem = replace(problem, parameters=parameters)
     return replace(fit, problem=problem, solution=solve(problem, schedule))
 
@@ -107,7 +108,7 @@ def anova(fit: "Fit", kind: str = "sequential") -> Anova:
         names, null = (problem.predictor.model.name,), constant_fit(fit)
         smaller, larger = [null], [fit]
     else:
-        terms = _terms(problem.predictor, problem.n_shapes)
+        terms = _terms(problem.predictor, problem.n_auxiliary)
         if not terms:
             raise ValueError("fit: it has no terms besides the intercept")
         names, entries = tuple(terms), list(terms.values())

@@ -5,9 +5,9 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from ..engine import Schedule
 from ..problem.arrays import unknown_name
 from ..problem.problem import Problem
+from ..runtime.schedule import Schedule
 
 
 class Scheduling(TypedDict, total=False):

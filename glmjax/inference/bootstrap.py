@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from .._types import NDArray
-from ..engine import STATUS_NAMES, Status, solve
-from ..engine.schedule import split
+from ..fitting import STATUS_NAMES, Status, solve
 from ..problem.arrays import choose
+from ..runtime.schedule import split
 from . import percentiles
 from .arguments import Scheduling, read_count, read_level, read_schedule, read_seed
 from .derived import Derived, Quantity

@@ -10,12 +10,12 @@ from dataclasses import replace
 import numpy as np
 
 from .._types import NDArray
-from ..engine import first_order, solve
-from ..engine.curves import unsearched
-from ..engine.forms import linear_form
-from ..engine.search.grid import grid_starts
-from ..engine.search.survey import Survey
-from ..engine.switching import symmetries
+from ..fitting import first_order, solve
+from ..fitting.curves import unsearched
+from ..fitting.reparameterisation import linear_form
+from ..fitting.search.grid import grid_starts
+from ..fitting.search.space import SearchSpace
+from ..fitting.switching import symmetries
 from ..problem.curve import Curve
 from .limits import nearest_turn
 from .matching import matched
@@ -34,14 +34,14 @@ def outermost_limits(walks: Walks) -> NDArray:
     limit = walks.find_limits(every, np.zeros(len(every)))
     if not isinstance(problem.predictor, Curve):
         return limit
-    survey = Survey(problem, unsearched(problem))
-    may_search = _may_search(survey)
-    owner, rivals = _rivals(walks, survey, may_search and linear_form(problem) is None)
+    space = SearchSpace(problem, unsearched(problem))
+    may_search = _may_search(space)
+    owner, rivals = _rivals(walks, space, may_search and linear_form(problem) is None)
     # A search of two free peaks is slow, and would only find them exchanged.
     may_search &= all(len(symmetry.turning) for symmetry in symmetries(problem))
     # A search costs far more than a walk, and a quadratic profile with no rival has one branch.
     is_quadratic = np.abs(np.log(limit / (walks.quantile * walks.scale))) < _QUADRATIC
-    doubtful = np.union1d(owner, _bent(walks, survey))
+    doubtful = np.union1d(owner, _bent(walks, space))
     going = every[~(is_quadratic & walks.is_regular) | np.isin(walks.member, doubtful)]
     searched, reach = going, np.where(np.isinf(walks.room), np.inf, walks.far)
     for _ in range(_MOST_ROUNDS):
@@ -58,8 +58,8 @@ def outermost_limits(walks: Walks) -> NDArray:
         # Further starts: each rival, and the end of the opposite walk.
         place, rival = np.nonzero(walks.member[going, None] == owner)
         w = np.append(going[place], going)
-        hints = np.vstack([rivals[rival], walks.theta[going ^ 1]])
-        led = walks.best_between(w, past[w], np.maximum(reach, past)[w], hints)
+        warm_starts = np.vstack([rivals[rival], walks.theta[going ^ 1]])
+        led = walks.best_between(w, past[w], np.maximum(reach, past)[w], warm_starts)
         found = zip((going, *near), (going, *anywhere), (w, *led), strict=True)
         going, root = _resume(walks, limit, *map(np.concatenate, found))
         limit[going] = walks.find_limits(going, root)
@@ -71,22 +71,22 @@ def outermost_limits(walks: Walks) -> NDArray:
     return np.where(is_open, walks.room, limit)
 
 
-def _may_search(survey: Survey) -> bool:
+def _may_search(space: SearchSpace) -> bool:
     """A complete start stands in for a search only where one would be long and unsure."""
-    problem = survey.problem
+    problem = space.problem
     if problem.search is not None or first_order.is_large(problem):
         return bool(problem.search)
-    is_given = not np.isnan(problem.parameters.start[:, problem.n_shapes :]).any()
-    return not (is_given and survey.is_wide)
+    is_given = not np.isnan(problem.parameters.start[:, problem.n_auxiliary :]).any()
+    return not (is_given and space.is_wide)
 
 
-def _bent(walks: Walks, survey: Survey) -> NDArray:
+def _bent(walks: Walks, space: SearchSpace) -> NDArray:
     """Members with a nonlinear parameter whose profile is not quadratic.
 
     Their accepted region may bend back, and give any other parameter a second branch.
     """
     problem, members = walks.problem, np.unique(walks.member[walks.is_regular])
-    entries = survey.searched_entries + problem.n_shapes
+    entries = space.searched_entries + problem.n_auxiliary
     if not len(members) or not len(entries):
         return np.empty(0, int)
     pairs = np.repeat(walks.members[members], len(entries)), np.tile(entries, len(members))
@@ -95,15 +95,15 @@ def _bent(walks: Walks, survey: Survey) -> NDArray:
     return members[probes.member[~(np.abs(np.log(root / probes.quantile)) < _QUADRATIC)]]
 
 
-def _rivals(walks: Walks, survey: Survey, may_search: bool) -> tuple[NDArray, NDArray]:
+def _rivals(walks: Walks, space: SearchSpace, may_search: bool) -> tuple[NDArray, NDArray]:
     """Accepted local optima that are other curves than the estimate: their members, and they."""
     problem, first = walks.problem, np.unique(walks.member, return_index=True)[1]
-    if not may_search or not survey.searched:
+    if not may_search or not space.searched:
         return np.empty(0, int), np.empty((0, problem.parameters.size))
     # Candidates are scored roughly, so those a standard error further down are polished too.
     reach = ((walks.quantile + 1) ** 2 * walks.dispersion / 2)[first]
-    starts = grid_starts(survey, np.arange(problem.n_members), reach)
-    found = solve(replace(problem.take(starts.member), hint=starts.theta, search=False))
+    starts = grid_starts(space, np.arange(problem.n_members), reach)
+    found = solve(replace(problem.take(starts.member), warm_start=starts.theta, search=False))
     w = first[starts.member]
     root, theta = walks.root(w, found), _as_estimate(walks, w, found.theta)
     kept = np.flatnonzero((root < walks.quantile[w]) & ~_is_same_curve(walks, w, theta))
@@ -133,7 +133,7 @@ def _gap(walks: Walks, which: NDArray, first: NDArray, second: NDArray) -> NDArr
     """The largest difference of two curves at the observations, over the range of the first."""
     part = walks.problem.take(walks.member[which])
     is_used = (part.rows.weight > 0)[:, None]
-    own, other = (part.curve.eta(theta[:, part.n_shapes :]) for theta in (first, second))
+    own, other = (part.curve.eta(theta[:, part.n_auxiliary :]) for theta in (first, second))
     gap, high, low = (
         np.where(is_used, values, -np.inf).max((1, 2)) for values in (abs(own - other), own, -own)
     )

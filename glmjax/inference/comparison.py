@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import measures
 from .._types import NDArray
-from ..engine import Solution
+from ..fitting import Solution
 from ..problem.arrays import choose
 from ..problem.problem import Problem
+from . import measures
 from .arguments import require_same_data
 from .hypothesis import constant_fit
 from .nesting import require_fit
@@ -100,7 +100,7 @@ def r2(fit: "Fit", kind: str = "deviance") -> NDArray:
             return (1 - fit.deviance / null_deviance)[()]
         if kind == "deviance":
             return fit.shaped(measures.over_members(_deviance_explained, problem, fit.solution))
-        null = constant_fit(fit).totals if family.shapes else fit.null_totals
+        null = constant_fit(fit).totals if family.auxiliary else fit.null_totals
         if family.takes_trials and family.has_likelihood:
             n, loglik, base = problem.take(slice(None)).total_weight, -fit.totals.loss, -null.loss
         else:

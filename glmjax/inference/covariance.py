@@ -6,18 +6,19 @@ parameters suffers no cancellation where columns are uncentred or estimates have
 
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from .. import measures
 from .._types import NDArray
-from ..engine import Solution, Status
-from ..engine.conditioning import condition
-from ..engine.dispatch import chunks
-from ..engine.fields import as_quadratic
-from ..engine.forms import linear_form
-from ..engine.information import (
+from ..core.likelihood import Likelihood
+from ..families.shaped import NegativeBinomial
+from ..fitting import Solution, Status
+from ..fitting.conditioning import condition
+from ..fitting.diagnosis import estimated, information
+from ..fitting.dispatch import chunks
+from ..fitting.fields import as_quadratic
+from ..fitting.information import (
     ILL_CONDITIONED,
     inflation,
     inverse_root,
@@ -25,34 +26,32 @@ from ..engine.information import (
     square_root,
     variances,
 )
-from ..engine.records import take
-from ..engine.solver import Solver
-from ..engine.terms import Noise
-from ..engine.verdict import estimated, information
-from ..families.shaped import NegativeBinomial
+from ..fitting.records import take
+from ..fitting.reparameterisation import linear_form
+from ..fitting.solver import Solver
 from ..problem.design import Design
 from ..problem.problem import Problem
+from . import measures
 from .limits import within_bounds
 from .replicates import pooled
 from .sandwich import UNSEEN, meat, within_one_cluster
 
-if TYPE_CHECKING:
-    from ..result import Fit
 
-
-def covariance_root(fit: "Fit") -> NDArray:
+def covariance_root(
+    problem: Problem, solution: Solution, dispersion: NDArray, kind: Any
+) -> NDArray:
     """(members, size, size) over all parameters, as if no bound held."""
-    work, dispersion = partial(cov_root, kind=fit.cov_kind), fit.dispersion.reshape(-1)
-    if _is_expected(fit.problem, fit.cov_kind):
-        return work(fit.problem, fit.solution, dispersion)
-    return measures.over_members(work, fit.problem, fit.solution, dispersion, is_wide=True)
+    work = partial(cov_root, kind=kind)
+    if _is_expected(problem, kind):
+        return work(problem, solution, dispersion)
+    return measures.over_members(work, problem, solution, dispersion, is_wide=True)
 
 
 def _is_expected(problem: Problem, kind: Any) -> bool:
     if kind != "observed":
         return kind == "expected"
     is_linear = isinstance(problem.predictor, Design) and not problem.firth
-    is_canonical = Noise(problem.family, problem.link).is_canonical
+    is_canonical = Likelihood(problem.family, problem.link).is_canonical
     has_exposure = problem.observations.exposure is not None
     keeps_form = not has_exposure or problem.family.exposure_power is not None
     return is_linear and is_canonical and keeps_form
@@ -84,13 +83,13 @@ def as_fitted(problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
 
 
 def information_root(
-    problem: Problem, solution: Solution, is_observed: bool = False, holds_shapes: bool = False
+    problem: Problem, solution: Solution, is_observed: bool = False, holds_auxiliary: bool = False
 ) -> NDArray:
     """The root of the inverse information, worked out afresh; NaN where it is indefinite."""
     size = problem.parameters.size
     roots = np.full((problem.n_members, size, size), np.nan)
     solution = solution._replace(theta=within_bounds(problem.parameters, solution.theta))
-    work = partial(_inverted, is_observed=is_observed, holds_shapes=holds_shapes)
+    work = partial(_inverted, is_observed=is_observed, holds_auxiliary=holds_auxiliary)
     for chunk in chunks(problem):
         members = np.arange(problem.n_members)[chunk]
         if not len(members := members[solution.status[chunk] < Status.FAILED]):
@@ -109,13 +108,13 @@ def information_root(
 
 
 def _inverted(
-    problem: Problem, solution: Solution, is_observed: bool, holds_shapes: bool
+    problem: Problem, solution: Solution, is_observed: bool, holds_auxiliary: bool
 ) -> tuple[NDArray, NDArray]:
     """The roots, and which of them have lost half their digits."""
     members = np.arange(problem.n_members)
     run = Solver(problem, exact_hessian=is_observed).evaluate(members, solution.theta)
     free = estimated(problem, members, run) & ~solution.dropped
-    free[:, : problem.parameters.n_hidden * holds_shapes] = False
+    free[:, : problem.parameters.n_hidden * holds_auxiliary] = False
     matrices = run.hessian if is_observed else information(problem, run)
     root, is_known = inverse_root(matrices, free), free & ~solution.undetermined
     is_ill = np.any(is_known & (inflation(variances(root), matrices) > ILL_CONDITIONED), axis=1)

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._types import Array, NDArray
-from ..engine.information import variances
+from ..fitting.information import variances
 from ..forking import refuse_if_forked
 from ..problem.function import explain
 from ..problem.parameters import Parameters

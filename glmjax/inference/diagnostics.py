@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import measures
 from .._types import NDArray
-from ..engine import Solution
 from ..families.exponential import special
+from ..fitting import Solution
 from ..problem.arrays import choose
 from ..problem.problem import Problem
+from . import measures
 from .arguments import read_seed
 from .covariance import as_fitted, information_root
 from .replicates import Stream, generator
@@ -87,7 +87,7 @@ def _influence(problem: Problem, solution: Solution) -> tuple[NDArray, NDArray]:
     """Each row's leverage, and the squared length of its score; at the family's fitted shapes."""
     problem, solution = as_fitted(problem, solution)
     if problem.parameters.n_hidden:
-        root = information_root(problem, solution, holds_shapes=True)
+        root = information_root(problem, solution, holds_auxiliary=True)
     else:
         root = measures.unit_root(problem, solution)
     slopes = root.swapaxes(1, 2)[:, None] @ channel_slopes(problem, solution.theta)

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from .._types import NDArray
-from ..engine import Solution, Status
-from ..engine.conditioning import independent
 from ..families import Ordinal
+from ..fitting import Solution, Status
+from ..fitting.conditioning import independent
 from ..problem.arrays import pick
 from ..problem.curve import Curve
 from ..problem.design import Design
@@ -34,7 +34,7 @@ def undetermined_rows(fitted: Problem, solution: Solution, new: Design | Curve) 
 def undetermined_entries(fitted: Problem, solution: Solution, expected: NDArray) -> NDArray:
     """(members, size): coefficients that stand in for a dropped column, and so have changed their
     meaning. The columns that are `expected` to be dropped change none."""
-    found, split = np.zeros(solution.dropped.shape, bool), fitted.n_shapes
+    found, split = np.zeros(solution.dropped.shape, bool), fitted.n_auxiliary
     is_news = np.any(solution.dropped & ~expected, axis=1)
     for member, null, size in _null_spaces(fitted, solution, is_news):
         last = len(null) - 1 - (null != 0)[::-1].argmax(0)  # the column that each one drops
@@ -54,7 +54,7 @@ def lost_entries(fitted: Problem, solution: Solution) -> NDArray:
     columns = _columns(fitted, design, solution, 0)
     columns = columns if design.blank is None else columns[~design.blank[0]]
     is_collinear = ~np.isin(np.arange(columns.shape[1]), independent(columns)[0])[-design.width :]
-    expected = np.pad(np.tile(is_collinear, design.n_predictors), (fitted.n_shapes, 0))
+    expected = np.pad(np.tile(is_collinear, design.n_predictors), (fitted.n_auxiliary, 0))
     return dropped | undetermined_entries(
         fitted, solution, np.broadcast_to(expected, dropped.shape)
     )
@@ -64,7 +64,7 @@ def _null_spaces(
     problem: Problem, solution: Solution, among: NDArray | bool = True
 ) -> Iterator[tuple[int, NDArray, NDArray]]:
     """Each member that has one, a basis of it, (columns, k), and the size of each column."""
-    is_linear, split = isinstance(problem.predictor, Design), problem.n_shapes
+    is_linear, split = isinstance(problem.predictor, Design), problem.n_auxiliary
     is_open = solution.undetermined & ~solution.runaway if is_linear else solution.is_uninformed
     is_open = is_open | solution.dropped
     is_suspect = is_open.any(1) & (solution.status < Status.FAILED) & among
@@ -102,7 +102,7 @@ def _columns(
     """(rows, columns): one member's design, or its curve's Jacobian."""
     own = predictor.take(np.array([member]))
     if isinstance(own, Curve):
-        return own.jacobian(solution.theta[[member], problem.n_shapes :])[0, 0].T
+        return own.jacobian(solution.theta[[member], problem.n_auxiliary :])[0, 0].T
     columns = own.matrices()[0].T.astype(float)
     if isinstance(problem.family, Ordinal):  # its cut points are an intercept
         return np.column_stack([np.ones(len(columns)), columns])

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from .. import measures
 from .._types import NDArray
 from ..families.exponential import special
 from ..problem.arrays import numeric
 from ..problem.problem import Problem
+from . import measures
 from .arguments import Scheduling, read_count, read_schedule, read_seed
 from .nesting import examine_null, require_comparable
 from .nulls import can_permute, fill_statistics, ratio_statistic

@@ -8,16 +8,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .. import measures
 from .._types import Array, NDArray
-from ..engine import Solution, Status, first_order
-from ..engine.information import variances
-from ..engine.terms import Noise
+from ..core.likelihood import Likelihood, Rows
 from ..families.exponential import special
+from ..fitting import Solution, Status, first_order
+from ..fitting.information import variances
 from ..problem.absent import MissingFunction
 from ..problem.arrays import choose
 from ..problem.curve import Curve
-from ..problem.problem import Problem, Rows
+from ..problem.problem import Problem
+from . import measures
 from .arguments import Scheduling, read_schedule
 from .covariance import as_fitted, cov_root
 from .limits import clipped, limits
@@ -137,14 +137,16 @@ def _mean_band(problem: Problem, solution: Solution, eta: NDArray, reach: NDArra
     return np.where(np.isnan(mean + half[:, 0])[..., None], np.nan, np.clip(band, floor, ceiling))
 
 
-def _class_logits(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> tuple[Array, Array]:
+def _class_logits(
+    likelihood: Likelihood, rows: Rows, auxiliary: Array, eta: Array
+) -> tuple[Array, Array]:
     def logits(change: Array) -> Array:
-        moved = jnp.concatenate([shapes, eta]) + change[:, None]
-        mean = noise.mean(rows, moved[len(shapes) :])
-        p = noise.family.expected(mean, moved[: len(shapes)])
+        moved = jnp.concatenate([auxiliary, eta]) + change[:, None]
+        mean = likelihood.mean(rows, moved[len(auxiliary) :])
+        p = likelihood.family.expected(mean, moved[: len(auxiliary)])
         return jnp.log(p) - jnp.log((1 - jnp.eye(len(p))) @ p)
 
-    zero = jnp.zeros(len(shapes) + len(eta))
+    zero = jnp.zeros(len(auxiliary) + len(eta))
     return logits(zero), jax.jacfwd(logits)(zero).swapaxes(1, 2)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from .._types import NDArray
-from ..engine.switching import Symmetry, symmetries
+from ..fitting.switching import Symmetry, symmetries
 from ..problem.curve import Curve
 from ..problem.problem import Problem
 from .limits import nearest_turn
@@ -30,8 +30,8 @@ def within_lobes(problem: Problem) -> Problem:
     can_swap, reach = (first == second)[:, None], np.full(is_fixed.shape, np.inf)
     for angles in (index[name].ravel() for name in curve.model.turning):
         reach[:, angles] = np.where(can_swap, parameters.period[angles] / 4, np.inf)
-    lower = np.fmax(parameters.lower, problem.hint - reach)
-    upper = np.fmin(parameters.upper, problem.hint + reach)
+    lower = np.fmax(parameters.lower, problem.warm_start - reach)
+    upper = np.fmin(parameters.upper, problem.warm_start + reach)
     return replace(problem, parameters=replace(parameters, lower=lower, upper=upper))
 
 
@@ -41,13 +41,17 @@ def matchable(problem: Problem) -> Problem:
 
 
 def _nearest(problem: Problem, symmetry: Symmetry, theta: NDArray) -> NDArray:
-    assert problem.hint is not None
+    assert problem.warm_start is not None
     index, turning, period = symmetry.groups, symmetry.turning, problem.parameters.period
     if len(turning):  # the lobe that points the estimate's way comes first
-        angle = 2 * np.pi * (theta - problem.hint)[:, turning] / period[turning]
+        angle = 2 * np.pi * (theta - problem.warm_start)[:, turning] / period[turning]
         return np.where(np.cos(angle).sum(1, keepdims=True) < 0, [1, 0], [0, 1])
     rankings = np.array(list(itertools.permutations(range(len(index)))))
-    found, estimate, period = theta[:, index[rankings]], problem.hint[:, None, index], period[index]
+    found, estimate, period = (
+        theta[:, index[rankings]],
+        problem.warm_start[:, None, index],
+        period[index],
+    )
     gap = np.abs(nearest_turn(found, estimate, period) - estimate)
     if period.any():  # by place on the circle, where a taller peak has more say
         say = np.abs(theta[:, symmetry.leading[rankings]]).sum(-1, keepdims=True)

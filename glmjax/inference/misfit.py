@@ -4,13 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import measures
 from .._types import Array, NDArray
-from ..engine import Solution, Status
-from ..engine.terms import Noise
+from ..core.likelihood import Likelihood, Rows
 from ..families.exponential import special
+from ..fitting import Solution, Status
 from ..problem.curve import Curve
-from ..problem.problem import Problem, Rows
+from ..problem.problem import Problem
+from . import measures
 
 LACK_OF_FIT = 1e-3  # a level that leaves one false alarm in a recording of a thousand
 _FEWEST_BLOCKS = 10
@@ -43,10 +43,12 @@ def examine_residuals(problem: Problem, solution: Solution, n_params: NDArray) -
     return Misfit(dependence, statistic, pvalue, *wild)
 
 
-def _raw_and_pearson(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> tuple[Array, Array]:
-    mean = noise.mean(rows, eta)
+def _raw_and_pearson(
+    likelihood: Likelihood, rows: Rows, auxiliary: Array, eta: Array
+) -> tuple[Array, Array]:
+    mean = likelihood.mean(rows, eta)
     raw = rows.y - mean.value
-    return raw, raw / mean.xp.sqrt(noise.family.variance(mean, shapes))
+    return raw, raw / mean.xp.sqrt(likelihood.family.variance(mean, auxiliary))
 
 
 def _residuals(problem: Problem, solution: Solution) -> tuple[NDArray, NDArray]:

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import measures
 from .._types import NDArray
-from ..engine import Solution, Status, solve
-from ..engine.forms import linear_form
-from ..engine.information import diagonal
-from ..engine.records import take
 from ..families import Ordinal
+from ..fitting import Solution, Status, solve
+from ..fitting.information import diagonal
+from ..fitting.records import take
+from ..fitting.reparameterisation import linear_form
 from ..problem.design import Design
 from ..problem.problem import Problem
+from . import measures
 from .arguments import require_same_data
 from .limits import limits
 from .simulation import as_responses, fitted_distribution
@@ -58,7 +58,7 @@ def examine_null(small: "Fit", large: "Fit", is_constant: bool) -> NDArray:
     form, predictor = linear_form(problem), problem.predictor
     is_linear = isinstance(predictor, Design) or (form is not None and not form.keeps_coefficients)
     limited = np.isfinite(problem.parameters.lower) | np.isfinite(problem.parameters.upper)
-    limited = limited[:, problem.n_shapes :]
+    limited = limited[:, problem.n_auxiliary :]
     has_level = getattr(predictor, "has_intercept", False) or isinstance(problem.family, Ordinal)
     if is_constant and is_linear and has_level and not limited.any():
         return ~everyone
@@ -75,7 +75,7 @@ def examine_null(small: "Fit", large: "Fit", is_constant: bool) -> NDArray:
         is_apart = _is_outside_columns(small, large) | (
             small.totals.loss < large.totals.loss - 1e-3
         )
-        is_bounded = (limited & ~problem.parameters.is_fixed[:, problem.n_shapes :]).any(1)
+        is_bounded = (limited & ~problem.parameters.is_fixed[:, problem.n_auxiliary :]).any(1)
         is_irregular = is_bounded | (not is_linear)
     has_fits = np.maximum(small.solution.status, large.solution.status) < Status.MAX_STEPS
     if not is_constant and 2 * (is_apart & has_fits).sum() > has_fits.sum():
@@ -83,7 +83,7 @@ def examine_null(small: "Fit", large: "Fit", is_constant: bool) -> NDArray:
             "small, large: the fits are not nested, since the second cannot give the first's "
             "fitted values; rank them with gj.compare"
         )
-    return is_apart | is_irregular | (small.problem.n_shapes != problem.n_shapes)
+    return is_apart | is_irregular | (small.problem.n_auxiliary != problem.n_auxiliary)
 
 
 def _probe(
@@ -100,8 +100,8 @@ def _probe(
     """
     fitted, is_known = fitted_distribution(small, null, np.ones(small.n_members))
     y, parameters = as_responses(small, fitted.mean, is_known), large.parameters
-    if large.n_shapes:
-        is_shape = np.arange(parameters.size) < large.n_shapes
+    if large.n_auxiliary:
+        is_shape = np.arange(parameters.size) < large.n_auxiliary
         parameters = parameters.holding(is_shape, np.nan_to_num(estimate.theta))
     exact = replace(large, observations=replace(large.observations, y=y), parameters=parameters)
     found = solve(exact)

@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from .. import measures
 from .._types import NDArray
-from ..engine import Schedule, Solution, Status, solve
-from ..engine.records import take
+from ..fitting import Solution, Status, solve
+from ..fitting.records import take
 from ..problem.problem import Problem
+from ..runtime.schedule import Schedule
+from . import measures
 from .dispersion import can_be_overdispersed, exceeds_family
 from .permutations import are_exchangeable, moved, permutations
 from .replicates import Job, expanded, pooled, run_replicates

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .. import measures
 from .._types import Array, NDArray
-from ..engine import Solution
-from ..engine.terms import Noise
+from ..core.likelihood import Likelihood, Rows
 from ..families.exponential import special
-from ..problem.problem import Problem, Rows
+from ..fitting import Solution
+from ..problem.problem import Problem
+from . import measures
 from .sandwich import group_totals
 from .slopes import in_parameters, row_scores
 
@@ -87,12 +87,14 @@ def _sample_skewness(
     return _skewness(group_totals(influence * count, groups), 1.0)
 
 
-def _score_moments(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> tuple[Array, Array]:
+def _score_moments(
+    likelihood: Likelihood, rows: Rows, auxiliary: Array, eta: Array
+) -> tuple[Array, Array]:
     """At unit weight and dispersion: the score's signed deviation, and the response's skewness."""
 
     def moments(eta: Array) -> tuple[Array, Array]:
-        mean = noise.mean(rows, eta)
-        return mean.value, noise.family.variance(mean, shapes)
+        mean = likelihood.mean(rows, eta)
+        return mean.value, likelihood.family.variance(mean, auxiliary)
 
     (_, variance), (slope, growth) = jax.jvp(moments, (eta,), (jnp.ones_like(eta),))
     return slope / jnp.sqrt(variance), growth / slope / jnp.sqrt(variance)
@@ -104,6 +106,8 @@ def _model_skewness(
     moments = measures.on_rows(_score_moments, problem, solution)
     deviation, skewness = (np.nan_to_num(m, posinf=0.0, neginf=0.0) for m in moments)
     precision = np.sqrt(problem.sample.weight / dispersion[:, None])
-    by_channel = np.pad((deviation * precision)[..., None], [(0, 0), (0, 0), (problem.n_shapes, 0)])
+    by_channel = np.pad(
+        (deviation * precision)[..., None], [(0, 0), (0, 0), (problem.n_auxiliary, 0)]
+    )
     influence = along @ (root @ in_parameters(problem, solution.theta, by_channel))
     return _skewness(influence, problem.sample.count[:, None], (skewness / precision)[:, None])

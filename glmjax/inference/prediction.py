@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import measures
 from .._types import NDArray
-from ..engine import Solution
-from ..problem.angles import require_angle_units
+from ..fitting import Solution
+from ..formulas.formula import from_new_frame
+from ..inputs.angles import require_angle_units
 from ..problem.curve import Curve
-from ..problem.formula import from_new_frame
 from ..problem.observations import Observations, read_per_row
 from ..problem.problem import Problem
 from ..settings import own_settings
+from . import measures
 from .estimable import undetermined_rows
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 import numpy as np
 
 from .._types import NDArray
-from ..engine import Schedule
+from ..runtime.schedule import Schedule
 from .arguments import Scheduling, read_count, read_schedule
 from .branches import outermost_limits
 from .limits import clipped, limits

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._types import NDArray
-from ..engine import Schedule
-from ..engine.strategy import chunk_breadth
+from ..fitting.strategy import chunk_breadth
 from ..problem.curve import Curve
 from ..problem.problem import Problem
+from ..runtime.schedule import Schedule
 
 _JOB_VALUES = 2**21  # the numbers that a job's data or covariances may hold
 _JOB_REPLICATES = 2**13

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import measures
 from .._types import NDArray
-from ..engine import Solution
-from ..engine.records import take
-from ..engine.search.isolation import are_isolated, can_be_isolated, first_steps
+from ..fitting import Solution
+from ..fitting.records import take
+from ..fitting.search.isolation import are_isolated, can_be_isolated, first_steps
 from ..problem.arrays import choose
 from ..problem.labels import read_groups
 from ..problem.problem import Problem
+from . import measures
 from .arguments import read_count
 from .limits import within_bounds
 from .replicates import Job, expanded, pooled
@@ -28,7 +28,7 @@ from .simulation import (
 if TYPE_CHECKING:
     from ..result import Fit
 
-_LEEWAY = 1e-4  # a last Newton step of 0.01 standard errors leaves about its square
+_TOLERANCE = 1e-4  # a last Newton step of 0.01 standard errors leaves about its square
 _KEYWORDS = {
     "parametric": (),
     "cases": ("strata",),
@@ -50,9 +50,11 @@ class Resampling:
 
     def replicates(self, job: Job) -> Problem:
         solution, part = take(self.solution, job.members), self.problem.take(job.members)
-        hint = within_bounds(part.parameters, solution.theta)
-        leeway = _LEEWAY * np.nan_to_num(self.dispersion[job.members])
-        return self._resample(replace(part, hint=hint, leeway=leeway), solution, job)
+        warm_start = within_bounds(part.parameters, solution.theta)
+        tolerance = _TOLERANCE * np.nan_to_num(self.dispersion[job.members])
+        return self._resample(
+            replace(part, warm_start=warm_start, tolerance=tolerance), solution, job
+        )
 
     def _resample(self, part: Problem, solution: Solution, job: Job) -> Problem:
         raise NotImplementedError
@@ -77,7 +79,7 @@ class Parametric(Resampling):
         batch = job.repeated(replace(part, parameters=replace(part.parameters, start=start)), y=y)
         steps = first_steps(part, solution, fitted.mean, y.reshape(len(start), job.n, -1))
         steps[~is_isolated] = 0.0
-        return replace(batch, hint=batch.hint + steps.reshape(len(y), -1))
+        return replace(batch, warm_start=batch.warm_start + steps.reshape(len(y), -1))
 
 
 def _isolated(problem: Problem, solution: Solution, dispersion: NDArray) -> NDArray:

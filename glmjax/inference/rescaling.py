@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import measures
 from .._types import NDArray
-from ..engine import Solution
+from ..fitting import Solution
 from ..problem.problem import Problem
+from . import measures
 from .arguments import read_level, read_seed
 from .nesting import require_fit
 from .record import Record

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .. import measures
 from .._types import NDArray
-from ..engine import Solution
-from ..engine.information import variances
-from ..engine.records import take
 from ..families.exponential import special
+from ..fitting import Solution
+from ..fitting.information import variances
+from ..fitting.records import take
 from ..problem.problem import Problem
+from . import measures
 from .covariance import as_fitted
 from .sandwich import UNSEEN, is_robust, meat, within_one_cluster
 from .slopes import channel_slopes, row_terms

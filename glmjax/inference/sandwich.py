@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from .._types import NDArray
-from ..engine import Solution, Status
-from ..engine.information import variances
-from ..engine.records import take
+from ..fitting import Solution, Status
+from ..fitting.information import variances
+from ..fitting.records import take
 from ..problem.labels import read_groups
 from ..problem.problem import Problem
 from .arguments import read_count

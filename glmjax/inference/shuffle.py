@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 import numpy as np
 
-from .. import measures
 from .._types import NDArray
-from ..engine import solve
+from ..fitting import solve
 from ..problem.arrays import choose, either
 from ..problem.problem import Problem
+from . import measures
 from .arguments import Scheduling, read_count, read_schedule, read_seed
 from .hypothesis import Test, counted_pvalue
 from .nesting import require_fit

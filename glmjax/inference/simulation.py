@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import measures
 from .._types import NDArray
-from ..engine import Solution, Status
 from ..families import Distribution, Fitted
+from ..fitting import Solution, Status
 from ..problem.problem import Problem
+from . import measures
 from .arguments import read_seed
 from .replicates import Job, Stream, expanded, generator
 
@@ -60,7 +60,7 @@ def fitted_distribution(
     has_fit = (solution.status < Status.FAILED) & np.isfinite(dispersion)
     is_known = observations.used & has_fit[:, None]
     mean = np.where(is_known[..., None] if family.is_categorical else is_known, mean, 0.5)
-    shapes = np.where(has_fit[:, None], solution.theta[:, : problem.n_shapes], 1.0)
+    auxiliary = np.where(has_fit[:, None], solution.theta[:, : problem.n_auxiliary], 1.0)
     dispersion = np.where(has_fit, np.maximum(dispersion, 1e-300), 1.0)[:, None]
     weight = np.broadcast_to(problem.sample.weight, is_known.shape)
     if family.is_discrete and (dispersion != 1).any():
@@ -68,7 +68,7 @@ def fitted_distribution(
         weight = weight / np.maximum(dispersion, 1e-6)
         weight = np.maximum(weight.round(), 1) if family.takes_trials else weight
     return Fitted(
-        np.clip(mean, *family.mean_range), weight, dispersion, shapes.T[:, :, None]
+        np.clip(mean, *family.mean_range), weight, dispersion, auxiliary.T[:, :, None]
     ), is_known
 
 

@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .. import measures
 from .._types import Array, NDArray
-from ..engine import Solution
-from ..engine.terms import Noise
+from ..core.likelihood import Likelihood, Rows
 from ..families import Ordinal
-from ..problem.problem import Problem, Rows
+from ..fitting import Solution
+from ..problem.problem import Problem
+from . import measures
 
 
 class RowTerms(NamedTuple):
@@ -21,14 +21,14 @@ class RowTerms(NamedTuple):
     information: Any  # (members, rows, channels, channels)
 
 
-def _row_terms(noise: Noise, rows: Rows, shapes: Array, eta: Array) -> RowTerms:
-    def one(row: Rows, shapes: Array, eta: Array) -> RowTerms:
+def _row_terms(likelihood: Likelihood, rows: Rows, auxiliary: Array, eta: Array) -> RowTerms:
+    def one(row: Rows, auxiliary: Array, eta: Array) -> RowTerms:
         row = jax.tree.map(lambda value: value[None], row)._replace(weight=jnp.ones(1))
-        terms = noise.terms(row, shapes, eta[:, None])
-        matrix = terms.information if noise.family.has_expected_information else terms.hessian
+        terms = likelihood.terms(row, auxiliary, eta[:, None])
+        matrix = terms.information if likelihood.family.has_expected_information else terms.hessian
         return RowTerms(-terms.score[..., 0], matrix[..., 0])
 
-    return jax.vmap(one, in_axes=-1, out_axes=-1)(rows, shapes, eta)
+    return jax.vmap(one, in_axes=-1, out_axes=-1)(rows, auxiliary, eta)
 
 
 def row_terms(problem: Problem, solution: Solution) -> RowTerms:
@@ -42,7 +42,7 @@ def row_terms(problem: Problem, solution: Solution) -> RowTerms:
 
 def channel_slopes(problem: Problem, theta: NDArray) -> NDArray:
     """d channel / d theta: (members or 1, channels, size, rows)."""
-    split = problem.n_shapes
+    split = problem.n_auxiliary
     slopes = problem.predictor.jacobian(theta[:, split:])
     if not split:
         return slopes

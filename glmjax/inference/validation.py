@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 
-from .. import measures
 from .._types import NDArray
-from ..engine import solve
-from ..engine.solution import STATUS_NAMES
+from ..fitting import solve
+from ..fitting.solution import STATUS_NAMES
 from ..problem.folds import Folds, read_folds, train_and_test
 from ..problem.problem import Problem
+from . import measures
 from .arguments import Scheduling, read_schedule, read_seed
 from .estimable import undetermined_rows
 from .nesting import require_fit

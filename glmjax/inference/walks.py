@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import measures
 from .._types import NDArray
-from ..engine import Solution, Status, solve
-from ..engine.information import diagonal
-from ..engine.records import take
+from ..fitting import Solution, Status, solve
+from ..fitting.information import diagonal
+from ..fitting.records import take
 from ..problem.parameters import POSITIVE
 from ..problem.problem import Problem
+from . import measures
 from .limits import limits, nearest_turn, within_bounds
 from .matching import matched, within_lobes
 from .replicates import pooled
@@ -47,7 +47,7 @@ class Walks:
             parameters = parameters.holding(solution.dropped, np.zeros(()))
         # The prior stays the fit's, whichever parameter is held.
         entries = ~parameters.is_fixed if problem.firth else None
-        problem = replace(problem, parameters=parameters, hint=theta, firth_entries=entries)
+        problem = replace(problem, parameters=parameters, warm_start=theta, firth_entries=entries)
         self.problem = within_lobes(replace(problem, max_steps=100, optimizer=None))
         self.dispersion = plan.dispersion[members[self.member], self.entry]
         self.quantile = plan.quantile[members][self.member]
@@ -106,15 +106,18 @@ class Walks:
     def refit(self, walks: NDArray, distance: NDArray) -> tuple[NDArray, NDArray]:
         """The fit that continues each walk to `distance`, as `best_between` gives it."""
         theta, move = self.theta[walks], self.drift[walks] * (distance - self.inner[walks])[:, None]
-        hint = np.where(self.is_log[walks], theta * np.exp(move), theta + move)
-        return self.best_between(walks, distance, distance, hint)
+        warm_start = np.where(self.is_log[walks], theta * np.exp(move), theta + move)
+        return self.best_between(walks, distance, distance, warm_start)
 
     def best_between(
-        self, walks: NDArray, near: NDArray, far: NDArray, hint: NDArray, search: bool = False
+        self, walks: NDArray, near: NDArray, far: NDArray, warm_start: NDArray, search: bool = False
     ) -> tuple[NDArray, NDArray]:
         """The best fits with each walk's parameter between two distances: `root`, and the fit."""
         part = self.problem.take(self.member[walks])
-        parameters, is_own = part.parameters, np.arange(hint.shape[1]) == self.entry[walks, None]
+        parameters, is_own = (
+            part.parameters,
+            np.arange(warm_start.shape[1]) == self.entry[walks, None],
+        )
         ends = np.sort([self.value(walks, near), self.value(walks, far)], axis=0)[..., None]
         low, high = ends.clip(parameters.lower, parameters.upper)
         confined = replace(
@@ -123,11 +126,11 @@ class Walks:
             upper=np.where(is_own, high, parameters.upper),
             start=np.where(is_own & (low == high), low, parameters.start),
         )
-        hint = np.where(is_own, hint.clip(low, high), hint)
-        part = replace(part, parameters=confined, hint=hint, search=search)
+        warm_start = np.where(is_own, warm_start.clip(low, high), warm_start)
+        part = replace(part, parameters=confined, warm_start=warm_start, search=search)
         found = solve(part)
         theta = matched(part, found.theta, found.runaway)[0]
-        return self.root(walks, found), nearest_turn(theta, hint, parameters.period)
+        return self.root(walks, found), nearest_turn(theta, warm_start, parameters.period)
 
     def root(self, walks: NDArray, found: Solution) -> NDArray:
         """The root of the rise in scaled deviance, NaN where no fit was found."""

@@ -1,1 +1,1 @@
-"""Checks and names the user's input, and makes one plain description of a batch of fits."""
+"""A batch of fits as plain data."""

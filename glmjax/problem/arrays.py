@@ -10,10 +10,10 @@ import jax
 import numpy as np
 
 from .._types import NDArray
+from ..runtime.memory import require_memory
+from ..runtime.threads import over_pieces
 from ..settings import not_traceable
-from .memory import require_memory
 from .tables import is_missing, library
-from .threads import over_pieces
 
 Value = TypeVar("Value")
 Members = slice | NDArray

@@ -12,7 +12,7 @@ import numpy as np
 from .. import models
 from .._types import Array, NDArray
 from ..compiling import compiled
-from ..derivatives import jacobian
+from ..core.derivatives import jacobian
 from ..keeping import keep
 from ..models.model import Model
 from ..settings import own_settings
@@ -54,6 +54,9 @@ class Curve:
     blank: NDArray | None = None  # (members or 1, rows) where the user's input held NaN
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
 
+    is_linear = has_intercept = False
+    terms = encode = None
+
     def __reduce__(self) -> Any:
         """JAX cannot pickle a trace, so the reader traces anew and restores what was captured."""
         state = (self.model, self.layout, self.reading, self.inputs, self.n_predictors)
@@ -66,6 +69,14 @@ class Curve:
     @property
     def is_shared(self) -> bool:
         return all(len(values) == 1 for values in self.inputs)
+
+    @property
+    def width(self) -> int:
+        return len(self.layout.names)
+
+    @property
+    def own_width(self) -> int:
+        return sum(v[0].size for v in self.inputs if len(v) > 1) // max(self.n_rows, 1)
 
     @cached_property
     def table(self) -> NDArray:
@@ -141,6 +152,9 @@ class Curve:
     def jacobian(self, theta: NDArray) -> NDArray:
         """d eta / d theta, (members, predictors, parameters, rows)."""
         return self._map(_jacobian, theta)
+
+    def matrices(self, theta: NDArray) -> NDArray:
+        return self.jacobian(theta)[:, 0]
 
     def _map(self, evaluate: Callable[..., Array], theta: NDArray) -> NDArray:
         few, many = (max(block // self.padded_rows, 1) for block in (2**10, 2**16))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .._types import NDArray
+from ..runtime.threads import over_pieces
 from .arrays import (
     Each,
     Members,
@@ -26,7 +27,6 @@ from .labels import Axis, arranged
 from .parameters import Layout
 from .pooling import Groups, repeated_rows
 from .tables import column_names, columns_of, is_categorical, library
-from .threads import over_pieces
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +42,9 @@ class Design:
     terms: Mapping[str, NDArray] | None = None  # a formula's columns by term
     encode: Callable[[Any], Any] | None = None  # turns a new frame into a formula's columns
     cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+
+    is_linear = True
+    model = None
 
     @classmethod
     def of(cls, matrix: NDArray, **settings: Any) -> "Design":
@@ -61,6 +64,14 @@ class Design:
     @property
     def is_shared(self) -> bool:
         return self.own is None
+
+    @property
+    def table(self) -> NDArray:
+        return self.take(slice(1)).matrices()[0].T
+
+    @property
+    def own_width(self) -> int:
+        return 0 if self.own is None or len(self.own) == 1 else self.own.shape[1]
 
     @property
     def layout(self) -> Layout:
@@ -116,7 +127,7 @@ class Design:
             raise ValueError(f"x: expected {wanted} columns, as in the fit, got {given}")
         return replace(new, columns=self.columns, n_predictors=self.n_predictors)
 
-    def matrices(self) -> NDArray:
+    def matrices(self, coef: NDArray | None = None) -> NDArray:
         """Every column in the user's order: (members or 1, width, rows)."""
         if self.own is None:
             return self.shared.T[None]

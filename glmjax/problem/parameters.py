@@ -96,10 +96,10 @@ class Parameters:
         lower, upper = np.where(held, values, self.lower), np.where(held, values, self.upper)
         return replace(self, lower=lower, upper=upper, start=np.where(held, values, self.start))
 
-    def with_shape_bounds(self, source: "Parameters", n_shapes: int) -> "Parameters":
+    def with_auxiliary_bounds(self, source: "Parameters", n_auxiliary: int) -> "Parameters":
         """These parameters of a new predictor, with the shapes bounded as in `source`."""
         lower, upper = (
-            np.hstack([old[:, :n_shapes], np.repeat(new[:, n_shapes:], len(old), axis=0)])
+            np.hstack([old[:, :n_auxiliary], np.repeat(new[:, n_auxiliary:], len(old), axis=0)])
             for old, new in [(source.lower, self.lower), (source.upper, self.upper)]
         )
         return replace(self, lower=lower, upper=upper)
@@ -180,14 +180,14 @@ def read_parameters(
     periodic: Any = None,
 ) -> Parameters:
     """Checked parameters. Each of the `bounds` dicts overrides the ones before it."""
-    layout = layout.after([shape.name for shape in family.shapes])
+    layout = layout.after([shape.name for shape in family.auxiliary])
     size = len(layout.names)
     defaults = np.array([-np.inf, np.inf, np.nan, 0.0]).repeat(size).reshape(4, 1, size)
     arrays = dict(zip(("lower", "upper", "start", "period"), defaults, strict=True))
-    for i, shape in enumerate(family.shapes):
+    for i, shape in enumerate(family.auxiliary):
         arrays["lower"][0, i], arrays["upper"][0, i] = shape.lower, shape.upper
-    n_hidden = 0 if family.is_categorical else len(family.shapes)
-    if not family.shapes and all(given is None for given in (start, fixed, periodic, *bounds)):
+    n_hidden = 0 if family.is_categorical else len(family.auxiliary)
+    if not family.auxiliary and all(given is None for given in (start, fixed, periodic, *bounds)):
         return Parameters(layout, n_hidden, defaults[0], defaults[1], defaults[2], defaults[3, 0])
 
     def put(keys: str, argument: str, name: str, value: Any) -> None:
@@ -196,14 +196,14 @@ def read_parameters(
             raise ValueError(f"{argument}[{name!r}]: expected a number, got NaN or None")
         if np.isinf(values).any() and argument != "bounds":
             raise ValueError(f"{argument}[{name!r}]: expected a finite number")
-        if index.min(initial=size) < len(family.shapes):
-            values = family.working_shape(values)
+        if index.min(initial=size) < len(family.auxiliary):
+            values = family.to_working_scale(values)
         for key in keys.split():
             arrays[key] = assign(arrays[key], index, values, f"{argument}[{name!r}]")
 
     for name, bound in (item for limits in bounds for item in _items("bounds", limits)):
         low, high = _sides(name, bound)
-        if name in layout.names[: len(family.shapes)] and family.has_working_shapes:
+        if name in layout.names[: len(family.auxiliary)] and family.has_working_scale:
             raise ValueError(f"bounds[{name!r}]: it can be fixed or started, but not bounded")
         put("lower", "bounds", name, low)
         put("upper", "bounds", name, high)

@@ -8,9 +8,9 @@ import numpy as np
 
 from .._types import NDArray
 from ..penalties import ElasticNet, Quadratic
+from ..runtime.memory import require_memory
 from .arrays import Each, Members, members_first, numeric, pick
 from .labels import Axis, arranged
-from .memory import require_memory
 from .parameters import Layout, assign
 
 _MOST_DENSE = 300  # parameters; a larger identity matrix is a view of one row

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from .._types import NDArray
+from ..core.likelihood import Likelihood, Rows
 from ..families import Distribution, Sample
 from ..links import Link
 from .arrays import Members, pick, weighted_sum
@@ -16,37 +17,31 @@ from .observations import Observations
 from .parameters import Parameters
 from .penalty import Penalty
 from .pooling import Groups
+from .predictor import Predictor
 
 _WORTH_POOLING = 20_000  # observations in a linear batch
 _WORTH_BYTES = 2**12  # rows; with fewer, one program serves responses of every type
-
-
-class Rows(NamedTuple):
-    """Observations as the likelihood sees them: float64, (members or 1, rows)."""
-
-    y: Any
-    weight: Any  # 0 where absent
-    offset: Any = None
-    exposure: Any = None
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
     """A refit (a bootstrap, a profile, a shuffle) is this with other observations or bounds."""
 
-    predictor: Design | Curve
+    predictor: Predictor
     family: Distribution
     link: Link
     observations: Observations
     parameters: Parameters
     penalty: Penalty | None = None
     firth: bool = False
-    hint: NDArray | None = None  # (members or 1, size): a start to try first, such as an estimate
+    warm_start: NDArray | None = (
+        None  # (members or 1, size): a start to try first, such as an estimate
+    )
     search: bool | None = None
     max_steps: int = 500
     optimizer: Any = None
     # (members or 1,), where only estimates are wanted: a regular optimum's last step may gain this
-    leeway: NDArray | None = None
+    tolerance: NDArray | None = None
     # (members,): those that hold rates beside others' counts, and so have a dispersion of their own
     is_quasi: NDArray | None = None
     # (members or 1, size): whose information Firth's prior takes, if not that of the free ones
@@ -66,8 +61,17 @@ class Problem:
         return self.predictor
 
     @property
-    def n_shapes(self) -> int:
-        return len(self.family.shapes)
+    def design(self) -> Design:
+        assert isinstance(self.predictor, Design)
+        return self.predictor
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return Likelihood(self.family, self.link)
+
+    @property
+    def n_auxiliary(self) -> int:
+        return len(self.family.auxiliary)
 
     def take(self, members: Members) -> "Problem":
         """Those members, which may repeat."""
@@ -78,8 +82,8 @@ class Problem:
             parameters=self.parameters.take(members),
             penalty=None if self.penalty is None else self.penalty.take(members),
             firth_entries=pick(self.firth_entries, members),
-            hint=pick(self.hint, members),
-            leeway=pick(self.leeway, members),
+            warm_start=pick(self.warm_start, members),
+            tolerance=pick(self.tolerance, members),
             is_quasi=pick(self.is_quasi, members),
         )
 
@@ -180,7 +184,7 @@ class Problem:
         assert self.predictor.pooled is not None
         return self.merged(*self.predictor.pooled)
 
-    def merged(self, groups: Groups, predictor: Design | Curve) -> "Problem":
+    def merged(self, groups: Groups, predictor: Predictor) -> "Problem":
         """With each group of rows as its mean, at the matching row of `predictor`."""
         weight = groups.total(self.rows.weight)
         y = groups.total(self.rows.y * self.rows.weight) / np.where(weight > 0, weight, 1.0)

@@ -9,31 +9,31 @@ import jax
 import numpy as np
 
 from .. import models
-from ..engine import STATUS_NAMES, Solution, Status
-from ..engine.information import ILL_CONDITIONED, scaled_eigen
-from ..engine.records import take
-from ..engine.schedule import run_here
 from ..families import FAMILIES, Distribution, Family
 from ..families.base import Shape
 from ..families.custom import Custom
+from ..fitting import STATUS_NAMES, Solution, Status
+from ..fitting.information import ILL_CONDITIONED, scaled_eigen
+from ..fitting.records import take
+from ..formulas.encoding import Encoding
 from ..inference.covariance import information_root
+from ..inference.measures import Totals
 from ..inference.record import read_only
 from ..inference.sandwich import HAC, Cluster, read_cov
+from ..inputs.alignment import Axes
 from ..links import LINKS, Link
-from ..measures import Totals
 from ..models.model import Model, as_model
 from ..problem.absent import Absent
-from ..problem.alignment import Axes
 from ..problem.arrays import Each, choose
 from ..problem.curve import Curve, Reading, read_curve
 from ..problem.design import Design
-from ..problem.encoding import Encoding
 from ..problem.labels import Axis
 from ..problem.observations import Observations
 from ..problem.parameters import Layout, read_parameters
 from ..problem.penalty import Path, Penalty, identity
 from ..problem.problem import Problem
 from ..result import Fit
+from ..runtime.schedule import run_here
 from ..settings import own_settings
 from . import archive
 from .migration import migrated

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.information import square_root
+from ..fitting.information import square_root
 from .archive import FORMAT
 
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from .. import models
 from .._types import NDArray
-from ..engine import STATUS_NAMES, Status
-from ..engine.schedule import split
+from ..fitting import STATUS_NAMES, Status
 from ..inference.dispersion import can_be_overdispersed, exceeds_family
 from ..inference.misfit import LACK_OF_FIT, Misfit
 from ..inference.sandwich import HAC, Cluster
 from ..problem.absent import MissingFunction
 from ..problem.curve import Curve
+from ..runtime.schedule import split
 from .document import label, number
 from .inputs import GRID, Inputs, has_rates, members_of, rates, read_inputs
 

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import measures, models
-from ..engine import STATUS_NAMES
-from ..engine.records import take
+from .. import models
 from ..families.custom import Custom
-from ..problem.alignment import Axes
+from ..fitting import STATUS_NAMES
+from ..fitting.records import take
+from ..inference import measures
+from ..inputs.alignment import Axes
 from ..problem.curve import Curve
 from ..problem.design import Design
 from ..problem.labels import Axis, as_array, plain
@@ -55,7 +56,7 @@ def described(fit: "Fit") -> dict[str, Any]:
             "name": problem.family.name,
             "is_builtin": not isinstance(problem.family, Custom),
             "n_classes": getattr(problem.family, "n_classes", None),
-            "shapes": [shape.name for shape in problem.family.shapes],
+            "shapes": [shape.name for shape in problem.family.auxiliary],
         },
         "link": {"name": problem.link.name, "is_builtin": problem.link.is_builtin},
         "observations": _named(problem.observations, OBSERVATIONS),

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..engine import STATUS_NAMES, Status
+from ..fitting import STATUS_NAMES, Status
 from ..inference.dispersion import can_be_overdispersed
 from ..inference.sandwich import Cluster, is_robust
+from ..inputs.responses import lacks_unit
 from ..problem.design import Design
-from ..problem.responses import lacks_unit
 from .document import Note, Summary, Table, count, label, number, p_value, stars
 from .members import QUANTILES, circular_mean, member_name, spread
 from .review import (
@@ -213,7 +213,7 @@ def _goodness(fit: "Fit") -> Iterator[str]:
         yield f"Dispersion taken to be 1; Pearson's estimate is {number(fit.overdispersion)}"
     constants = 1 if not isinstance(predictor, Design) else int(predictor.has_intercept)
     if family.is_categorical:
-        constants = len(family.shapes) or constants * family.n_predictors
+        constants = len(family.auxiliary) or constants * family.n_predictors
     for name, deviance, df in [
         ("Null", fit.null_deviance, max(float(fit.nobs) - constants, 0)),
         ("Residual", fit.deviance, fit.df_resid),

@@ -1,0 +1,65 @@
+"""The search for a curve's global optimum: a grid of candidates, polished, then a wider look."""
+
+import numpy as np
+
+from ..._types import NDArray
+from ...core.loop import Exit, Run
+from ...problem.arrays import pick
+from ...problem.pooling import nearby_rows
+from ...problem.problem import Problem
+from ..diagnosis import first_verdict
+from ..records import join, take
+from ..solver import Solver
+from ..starts import filled
+from .explore import climb_change_points, explore
+from .grid import cells_between, grid_starts
+from .polish import Starts, improve, polish
+from .space import SearchSpace
+
+_COARSE_ROWS = 2048
+
+
+def search(solver: Solver, members: NDArray, given: NDArray, warm_starts: list[NDArray]) -> Run:
+    """The best run of each member. `warm_starts` are tried first; NaN in them is filled in."""
+    space = SearchSpace(solver.problem, given)
+    if (coarse := _coarsened(solver.problem)) is None:
+        return _search_rows(solver, space, members, warm_starts)
+    rough = search(Solver(coarse), members, given, warm_starts)
+    best = polish(solver, Starts(members, rough.theta, rough.theta))
+    climb_change_points(solver, space, members, best)
+    # What looks like no proper optimum may be an effect of the merging.
+    is_doubtful = first_verdict(solver.problem, members, best)[1] | (best.exit == Exit.INVALID)
+    if len(again := np.flatnonzero(is_doubtful & ~solver.problem.is_silent[members])):
+        improve(solver, members, best, grid_starts(space, members[again]))
+    return best
+
+
+def _coarsened(problem: Problem) -> Problem | None:
+    """A long recording with neighbouring rows merged, on which a search costs far less."""
+    curve = problem.curve
+    is_long = problem.n_rows > 4 * _COARSE_ROWS
+    if not (is_long and problem.averages_rows and curve.is_shared and curve.function.is_rowwise):
+        return None
+    if (merging := curve.cache.get("coarse")) is None:
+        cells = nearby_rows(curve.table, _COARSE_ROWS)
+        merging = curve.cache["coarse"] = (cells, curve.take_rows(cells.representatives))
+    return problem.merged(*merging)
+
+
+def _search_rows(
+    solver: Solver, space: SearchSpace, members: NDArray, warm_starts: list[NDArray]
+) -> Run:
+    with solver.compiling():
+        starts = grid_starts(space, members)
+    likeliest = starts.theta[np.unique(starts.member, return_index=True)[1]]
+    hinted = []
+    for warm_start in warm_starts:
+        theta = filled(pick(warm_start, members), likeliest)
+        is_new = ~np.broadcast_to(np.isnan(pick(warm_start, members)).all(1), len(members))
+        if warm_start is solver.problem.warm_start:  # a refit's estimate is usually found again
+            is_new &= ~(cells_between(space, theta, likeliest) < 1.5)
+        hinted.append(take(Starts(members, theta, likeliest), is_new))
+    best = polish(solver, join([*hinted, starts]), takes_leeway=True)
+    explore(solver, space, members, best)
+    climb_change_points(solver, space, members, best)
+    return best

@@ -1,0 +1,1 @@
+"""Labelled, binned and categorical input, checked and aligned."""

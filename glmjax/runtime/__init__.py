@@ -1,0 +1,1 @@
+"""Where work runs: threads, devices, executors and checkpoints."""

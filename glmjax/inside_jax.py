@@ -14,7 +14,7 @@ from jax.flatten_util import ravel_pytree
 
 from ._types import Array
 from .core.implicit import Criterion, Member, is_regular, optimum
-from .core.member import Likelihood, Rows
+from .core.likelihood import Likelihood, Rows
 from .core.objectives import Dense
 from .families import FAMILIES, Categorical, Distribution, Family, Ordinal
 from .links import LINKS, Link

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 
 from .._types import Array
+from .likelihood import Rows
 from .loop import Exit, Run, Settings, Task, minimise, unpack
-from .member import Rows
 from .objectives import Data, Dense, Objective, QuadraticModel
 from .step import Limits, penalised, smooth_face
 

@@ -10,6 +10,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from .arguments import PER_ROW, Options, Response, aligned_values, read_response
+from .core.tolerances import POSITIVE
 from .families import Distribution, Family, Ordinal
 from .fitting import STATUS_NAMES, Solution, Status, first_order, solve
 from .formulas.formula import Formula
@@ -20,7 +21,7 @@ from .models.model import Model, as_model
 from .problem.arrays import choose
 from .problem.curve import Curve, read_curve
 from .problem.design import Design, read_design
-from .problem.parameters import POSITIVE, Parameters, read_parameters, start_shapes
+from .problem.parameters import Parameters, read_parameters, start_shapes
 from .problem.problem import Problem
 from .result import Fit
 from .runtime.memory import require_memory

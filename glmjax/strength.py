@@ -8,14 +8,12 @@ import numpy as np
 
 from ._types import NDArray
 from .arguments import Response
-from .core.matrix_free import Lanes, Loss
 from .families import Multinomial
 from .fitting import Status, first_order, solve, symmetric
-from .fitting.starts import filled
+from .fitting.matrix_free import MatrixFreeSolver
+from .fitting.starts import filled, plain_start
 from .inference import measures
 from .inference.estimable import undetermined_rows
-from .problem.curve import Curve
-from .problem.design import Design
 from .problem.folds import Folds, read_folds, train_and_test
 from .problem.penalty import Path, Tuned, read_penalty
 from .problem.problem import Problem
@@ -31,14 +29,16 @@ def penalised(
     """The problem under the user's `penalty`, with every strength settled."""
     layout, predictor = problem.parameters.layout, problem.predictor
     default = np.arange(problem.n_auxiliary, problem.parameters.size)
-    if isinstance(predictor, Design) and predictor.has_intercept:
+    if predictor.has_intercept:
         default = np.setdiff1d(default, layout.groups["intercept"])
-    if isinstance(predictor, Design) and predictor.terms:
+    if predictor.terms:
         firsts = problem.n_auxiliary + predictor.width * np.arange(predictor.n_predictors)[:, None]
         terms = {term: firsts + index for term, index in predictor.terms.items()}
         layout = replace(layout, groups={**layout.groups, **terms})
-    is_multinomial = isinstance(problem.family, Multinomial) and isinstance(predictor, Design)
-    names = predictor.columns.names * predictor.n_predictors if is_multinomial else layout.names  # type: ignore[union-attr]
+    is_multinomial = isinstance(problem.family, Multinomial) and predictor.is_linear
+    names = (
+        problem.design.columns.names * predictor.n_predictors if is_multinomial else layout.names
+    )
     headings = np.array(names, object)
     for name, labels in response.axes.headings.items():
         if labels is not None and name in layout.groups and layout.groups[name].ndim:
@@ -125,7 +125,7 @@ def _held_out_deviance(problem: Problem, part: Tuned, grid: NDArray, folds: Fold
 
 def _next_on_path(problem: Problem, path: list[NDArray], strengths: NDArray) -> NDArray:
     """A start for the last of `strengths`. A linear model's path is nearly straight in them."""
-    if len(path) < 2 or not isinstance(problem.predictor, Design):
+    if len(path) < 2 or not problem.predictor.is_linear:
         return path[-1]
     last_gap, gap = np.diff(strengths[-3:], axis=0)
     ahead = path[-1] + (path[-1] - path[-2]) * np.minimum(gap / last_gap, 1)[:, None]
@@ -137,13 +137,13 @@ def _strengths(problem: Problem, part: Tuned, tuned: list[Tuned]) -> NDArray:
     if part.strengths is not None:
         return np.tile(part.strengths, (problem.n_members, 1))
     assert problem.penalty is not None
-    slope, curvature = (values[:, part.index] for values in _at_null(problem, tuned))
+    score, curvature = (values[:, part.index] for values in _at_null(problem, tuned))
     top, bottom = 100 * curvature.max(1), 1e-4 * np.where(curvature > 0, curvature, np.inf).min(1)
     if problem.penalty.has_matrix:
         values = np.linalg.eigvalsh(problem.penalty.matrix[np.ix_(part.index, part.index)])
         top, bottom = top / values[values >= 1e-10 * values[-1]][0], bottom / values[-1]
     if part.l1_ratio:  # as in glmnet, from the weakest lasso that leaves only zeros
-        zeros = 1.001 * np.abs(slope).max(1) / part.l1_ratio
+        zeros = 1.001 * np.abs(score).max(1) / part.l1_ratio
         top = np.where(zeros > 0, zeros, top)
         is_wide = problem.observations.used.sum(1) < 2 * len(part.index)
         bottom = np.minimum(
@@ -158,27 +158,27 @@ def _strengths(problem: Problem, part: Tuned, tuned: list[Tuned]) -> NDArray:
 def _at_null(problem: Problem, tuned: list[Tuned]) -> tuple[NDArray, NDArray]:
     """The score and the information for each unit of weight, with what is tuned held at zero."""
     null, parameters = problem, problem.parameters
-    if not isinstance(problem.predictor, Curve):  # a curve may have no meaning there
+    if problem.predictor.is_linear:  # a curve may have no meaning there
         held = np.isin(np.arange(parameters.size), np.concatenate([part.index for part in tuned]))
         zero = np.clip(0.0, parameters.lower, parameters.upper)
         null = replace(problem, parameters=parameters.holding(held, zero))
         for part in tuned:  # this changes no estimate, and the final fit then reuses the program
             null = _with(null, part, np.ones(1))
-    theta = filled(solve(null).theta, first_order.neutral_start(problem))
+    theta = filled(solve(null).theta, plain_start(problem, np.arange(problem.n_members)))
 
-    def local(members: slice) -> NDArray:
-        lanes = Lanes(replace(problem.take(members), penalty=None))
-        point = lanes.centred(theta[members])
-        return np.stack([lanes.map(Loss.at, point).gradient, lanes.diagonal(point)])
+    def derivatives(members: slice) -> NDArray:
+        solver = MatrixFreeSolver(replace(problem.take(members), penalty=None))
+        point = solver.centred(theta[members])
+        return np.stack([solver.gradient(point), solver.diagonal(point)])
 
-    slope, curvature = np.hstack([local(members) for members in first_order.chunks(problem)])
-    if isinstance(problem.predictor, Curve):  # what the score would be at zero
-        slope = curvature * theta
-    slope, curvature = (values / problem.total_weight[:, None] for values in (slope, curvature))
+    score, curvature = np.hstack([derivatives(members) for members in first_order.chunks(problem)])
+    if not problem.predictor.is_linear:  # what the score would be at zero
+        score = curvature * theta
+    score, curvature = (values / problem.total_weight[:, None] for values in (score, curvature))
     if problem.penalty is None or problem.penalty.is_symmetric is None:
-        return slope, curvature
+        return score, curvature
     # Nothing may depend on which class comes first: its slope balances the others'.
-    k, by_class = problem.family.n_predictors, symmetric.by_class(problem, slope)
-    slope = np.maximum(np.abs(slope), np.tile(np.abs(by_class.sum(1)), k))
+    k, by_class = problem.family.n_predictors, symmetric.by_class(problem, score)
+    score = np.maximum(np.abs(score), np.tile(np.abs(by_class.sum(1)), k))
     curvature = np.tile(symmetric.column_variances(problem), k) * k / (k + 1) ** 2
-    return slope, np.broadcast_to(curvature, slope.shape)
+    return score, np.broadcast_to(curvature, score.shape)

@@ -1,37 +1,33 @@
-"""The loss of a linear predictor: all lanes at once, in blocks of rows that stay in the cache."""
+"""The objective of a linear predictor: XᵀWX for all lanes at once, in blocks of rows.
 
+A block stays in the cache while every lane uses it. In the subscripts below, l is a lane, n a row,
+c and d are channels, a and b columns, and m tells the Hessian from the Fisher information.
+"""
+
+import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from itertools import combinations_with_replacement
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from .._types import Array
+from .._types import Array, PyTree
 from .likelihood import Terms
 from .objectives import Data, Objective, QuadraticModel
+from .predictor import Linear
 
-_einsum = partial(jnp.einsum, precision="highest")
+_einsum = partial(jnp.einsum, precision="highest")  # or a GPU would round float32 further
 
-
-class Shared(NamedTuple):
-    columns: Any  # (rows, shared columns)
-    order: Any  # where each parameter lies among the shapes, shared columns and own columns
-    n_blocks: Any  # that hold data
+Products = dict[tuple[int, int], Array]  # by the pair of segments
 
 
 class Sample(NamedTuple):
-    """The blocks `i * stride`, for `i` from `first` up to `last`.
+    """Every `stride`th block. One in `spacing` of those adds to the matrix; none if that is 0."""
 
-    Only those with `i % spacing == phase` add to the information, which stands in for the Hessian.
-    """
-
-    first: Any
-    last: Any
-    stride: Any
-    spacing: Any
-    phase: Any
+    stride: Array
+    spacing: Array
 
 
 class _Segment(NamedTuple):
@@ -61,82 +57,99 @@ class _Segment(NamedTuple):
 
 @dataclass(frozen=True)
 class Blocked(Objective):
-    block: int
+    function: Linear
+    block: int  # rows
     pairs_columns: bool  # their products then serve every lane, in one matrix product
 
-    @property
-    def is_linear(self) -> bool:
-        return True
+    is_linear = True
 
-    def __call__(self, data: Data, theta: Array, members: Array, barrier: Array) -> QuadraticModel:
-        return self.over_blocks(data, theta, members, barrier, None)
-
-    def over_blocks(
-        self, data: Data, theta: Array, members: Array, barrier: Array, sample: Sample | None
+    def __call__(
+        self, data: Data, theta: Array, members: Array, barrier: Array, sample: Sample | None = None
     ) -> QuadraticModel:
-        """Sums over every block or a `sample`, each block worked in the type of `theta`."""
-        order = data.shared.order
-        inner = theta[:, jnp.argsort(order)] if data.inputs is not None else theta
+        """Each block is worked in the type of `theta`.
+
+        Sums over a `sample` are scaled up to all rows, and Fisher's matrix stands for the Hessian.
+        """
+        order = self._parameter_order()
+        if order is not None:
+            theta = theta[:, jnp.array(order)]
         # Each is traced once.
-        slopes_of = jax.jit(partial(self._slopes, data, inner, members, barrier))
+        sums_of = jax.jit(partial(self._sums, data, theta, members, barrier))
         products_of = jax.jit(partial(self._products, sample is None))
 
-        def add_block(i: Array, totals: tuple[Any, Any]) -> tuple[Any, Any]:
-            slopes, *block = slopes_of((i if sample is None else i * sample.stride) * self.block)
+        def add_block(i: Array, totals: tuple[PyTree, Products]) -> tuple[PyTree, Products]:
+            sums, *block = sums_of((i if sample is None else i * sample.stride) * self.block)
 
-            def add_products(total: Any) -> Any:
+            def add_products(total: Products) -> Products:
                 return _added(total, products_of(*block))
 
             if sample is None:
-                return _added(totals[0], slopes), add_products(totals[1])
-            is_chosen = jax.lax.rem(i, sample.spacing) == sample.phase
+                return _added(totals[0], sums), add_products(totals[1])
+            is_chosen = (sample.spacing > 0) & (jax.lax.rem(i, sample.spacing) == 0)
             products = jax.lax.cond(is_chosen, add_products, lambda total: total, totals[1])
-            return _added(totals[0], slopes), products
+            return _added(totals[0], sums), products
 
-        if len(data.shared.columns) == self.block:
-            slopes, *block = slopes_of(0)
+        n_blocks = count = _divided_up(data.inputs.n_rows[0], self.block)
+        if sample is not None:
+            count = _divided_up(n_blocks, sample.stride)
+        if data.inputs.shared.shape[1] == self.block:
+            sums, *block = sums_of(0)
             products = products_of(*block)
         else:
-            slopes, *block = jax.eval_shape(slopes_of, 0)
-            shapes = slopes, jax.eval_shape(products_of, *block)
+            sums, *block = jax.eval_shape(sums_of, 0)
+            shapes = sums, jax.eval_shape(products_of, *block)
             zeros = jax.tree.map(lambda like: jnp.zeros(like.shape), shapes)
-            first, last = (0, data.shared.n_blocks) if sample is None else sample[:2]
-            slopes, products = jax.lax.fori_loop(first, last, add_block, zeros)
-        (loss, size, gradient), matrices = slopes, _assembled(products)
-        if data.inputs is not None:
-            gradient, matrices = gradient[:, order], matrices[:, :, order][..., order]
-        return QuadraticModel(loss.sum(1), size.sum(1), gradient, matrices[:, 0], matrices[:, -1])
+            sums, products = jax.lax.fori_loop(0, count, add_block, zeros)
+        loss, magnitude, gradient, matrices = (
+            array.astype(float) for array in (*sums, _assembled(products))
+        )
+        if sample is not None:
+            loss, magnitude, gradient = (
+                a * (n_blocks / count) for a in (loss, magnitude, gradient)
+            )
+            matrices *= n_blocks / _divided_up(count, jnp.maximum(sample.spacing, 1))
+        if order is not None:
+            back = jnp.array(sorted(range(len(order)), key=order.__getitem__))
+            gradient, matrices = gradient[:, back], matrices[:, :, back][..., back]
+        hessian, fisher = matrices[:, 0], matrices[:, -1]
+        return QuadraticModel(loss.sum(1), magnitude.sum(1), gradient, hessian, fisher)
+
+    def _parameter_order(self) -> list[int] | None:
+        """Where the segments' parameters lie in θ; None if they are in that order already."""
+        if self.function.order is None:
+            return None
+        split, width = self.likelihood.n_auxiliary, sum(map(len, self.function.order))
+        firsts = range(split, split + self.function.n_predictors * width, width)
+        places = [first + j for part in self.function.order for first in firsts for j in part]
+        return [*range(split), *places]
 
     def _segments(self, shared: Array, own: Array | None) -> list[_Segment]:
-        """In the order of `Shared.order`."""
-        split = self.n_auxiliary
-        shapes = [_Segment(slice(split), jnp.ones((self.block, 1), shared.dtype))] if split else []
-        return shapes + [_Segment(slice(split, None), c) for c in (shared, own) if c is not None]
+        """The auxiliary parameters as a column of ones, the shared columns, and the lanes' own."""
+        split = self.likelihood.n_auxiliary
+        ones = [_Segment(slice(split), jnp.ones((self.block, 1), shared.dtype))] if split else []
+        return ones + [_Segment(slice(split, None), c) for c in (shared, own) if c is not None]
 
-    def _slopes(
+    def _sums(
         self, data: Data, theta: Array, members: Array, barrier: Array, row: Array | int
     ) -> tuple[tuple[Array, ...], Terms, Array, Array | None]:
         """For the block that begins at `row`: what to add up, its terms and its columns."""
 
+        def block_of(array: Array, member: Array | int, axis: int = -1) -> Array:
+            starts, sizes = [member, *[0] * (array.ndim - 1)], [1, *array.shape[1:]]
+            starts[axis], sizes[axis] = row, self.block
+            part = jax.lax.dynamic_slice(array, starts, sizes, allow_negative_indices=False)
+            return part[0].astype(theta.dtype)
+
         def of_lanes(array: Array) -> Array:
-            shape = (*array.shape[1:-1], self.block)
+            if len(array) > 1:
+                return jax.vmap(partial(block_of, array))(members)
+            return jnp.broadcast_to(
+                block_of(array, 0), (len(theta), *array.shape[1:-1], self.block)
+            )
 
-            def cut(member: Array | int) -> Array:
-                starts = [member, *[0] * (array.ndim - 2), row]
-                part = jax.lax.dynamic_slice(
-                    array, starts, (1, *shape), allow_negative_indices=False
-                )
-                return part[0].astype(theta.dtype)
-
-            if len(array) == 1:
-                return jnp.broadcast_to(cut(0), (len(members), *shape))
-            return jax.vmap(cut)(members)
-
-        split, n_predictors = self.n_auxiliary, self.likelihood.family.n_predictors
-        shared = jax.lax.dynamic_slice_in_dim(
-            data.shared.columns, row, self.block, allow_negative_indices=False
-        ).astype(theta.dtype)
-        rows, own = jax.tree.map(of_lanes, (data.rows, data.inputs))
+        split, n_predictors = self.likelihood.n_auxiliary, self.function.n_predictors
+        shared = block_of(data.inputs.shared, 0, axis=1)
+        rows, own = jax.tree.map(of_lanes, (data.rows, data.inputs.own))
         segments = self._segments(shared, own)
         eta, first = jnp.zeros((), theta.dtype), split
         for segment in segments[bool(split) :]:
@@ -144,49 +157,57 @@ class Blocked(Objective):
             coef = theta[:, first:last].reshape(len(theta), n_predictors, segment.width)
             eta, first = eta + _einsum(f"lca,{segment.axes('a')}->lcn", coef, segment.columns), last
         terms = jax.vmap(self.likelihood.terms)(rows, theta[:, :split], eta, barrier)
-        slopes = [s.sums(terms.score[:, s.channels]) for s in segments]
-        gradient = jnp.concatenate([part.reshape(len(theta), -1) for part in slopes], axis=1)
-        return (terms.loss, terms.size, gradient), terms, shared, own
+        parts = [segment.sums(terms.score[:, segment.channels]) for segment in segments]
+        gradient = jnp.concatenate([part.reshape(len(theta), -1) for part in parts], axis=1)
+        return (terms.loss, terms.magnitude, gradient), terms, shared, own
 
     def _products(
         self, needs_hessian: bool, terms: Terms, shared: Array, own: Array | None
-    ) -> dict[tuple[int, int], Array]:
+    ) -> Products:
         """Σ weight · column · column for each pair of segments."""
-        weights = terms.information[:, None]  # (lanes, matrices, channels, channels, rows)
+        weights = terms.fisher[:, None]
         if needs_hessian and not self.likelihood.is_canonical:
-            weights = jnp.stack([terms.hessian, terms.information], axis=1)
+            weights = jnp.stack([terms.hessian, terms.fisher], axis=1)
         segments, products = self._segments(shared, own), {}
         for i, a in enumerate(segments):
             for j, b in enumerate(segments[: i + 1]):
                 part = weights[:, :, a.channels, b.channels]
                 if i == j and a.columns.ndim == 2 and self.pairs_columns:
-                    products[i, j] = _einsum("lmcdn,pn->lmcdp", part, _pairs(a.columns))
+                    products[i, j] = _einsum("lmcdn,pn->lmcdp", part, _paired(a.columns))
                 else:
                     products[i, j] = a.products(part, b)
         return products
 
 
-def _added(totals: Any, parts: Any) -> Any:
+def _divided_up(total: Array, parts: Array | int) -> Array:
+    """⌈total / parts⌉."""
+    return jax.lax.div(total + parts - 1, parts)
+
+
+def _added(totals: PyTree, parts: PyTree) -> PyTree:
     return jax.tree.map(jnp.add, totals, parts)
 
 
-def _pairs(columns: Array) -> Array:
+def _pairs(width: int) -> list[tuple[int, int]]:
+    return list(combinations_with_replacement(range(width), 2))
+
+
+def _paired(columns: Array) -> Array:
     """(pairs, rows): each column times itself and each later one."""
-    first, second = np.triu_indices(columns.shape[1])
+    first, second = (jnp.array(side, int) for side in zip(*_pairs(columns.shape[1]), strict=True))
     # The barrier makes XLA transpose them in memory, once, so that each product reads two runs.
     columns = jax.lax.optimization_barrier(columns.T.ravel()).reshape(columns.shape[::-1])
     return columns[first] * columns[second]
 
 
-def _assembled(products: dict[tuple[int, int], Array]) -> Array:
+def _assembled(products: Products) -> Array:
     """(lanes, matrices, parameters, parameters)."""
     blocks = {}
     for (i, j), sums in products.items():
-        if sums.ndim == 5:  # a triangle
-            width = int(np.sqrt(2 * sums.shape[-1]))
-            place = np.zeros((width, width), int)
-            place[np.triu_indices(width)] = np.arange(sums.shape[-1])
-            sums = sums[..., np.maximum(place, place.T)]
+        if sums.ndim == 5:  # of pairs, which fill a triangle
+            each = range(math.isqrt(2 * sums.shape[-1]))
+            place = {pair: k for k, pair in enumerate(_pairs(len(each)))}
+            sums = sums[..., jnp.array([[place[min(a, b), max(a, b)] for b in each] for a in each])]
         lanes, count, c, d, a, b = sums.shape
         blocks[i, j] = sums.swapaxes(3, 4).reshape(lanes, count, c * a, d * b)
         blocks[j, i] = blocks[i, j].swapaxes(2, 3) if i != j else blocks[i, j]

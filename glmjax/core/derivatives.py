@@ -6,29 +6,27 @@ stands for a limit of zero.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 
 from .._types import Array
 
-Predictor = Callable[[Sequence[Array]], Array]
+OfValues = Callable[[Sequence[Array]], Array]  # a function of the named parameters
 
 
-def slope(function: Predictor, values: Sequence[Array], i: int, direction: Any = None) -> Array:
-    """The derivative of `function(values)` along `direction` in `values[i]`."""
-    direction = jnp.ones_like(values[i]) if direction is None else direction
-    _, change = jax.jvp(
-        lambda value: function([*values[:i], value, *values[i + 1 :]]), (values[i],), (direction,)
-    )
-    return change
+def derivative(f: OfValues, values: Sequence[Array], i: int, along: Array | None = None) -> Array:
+    """Of `f(values)` in `values[i]`, in the direction `along`; by default, that of all ones."""
+    along = jnp.ones_like(values[i]) if along is None else along
+    return jax.jvp(lambda value: f([*values[:i], value, *values[i + 1 :]]), [values[i]], [along])[1]
 
 
-def first_derivative(
-    function: Predictor, values: Sequence[Array], i: int, direction: Any = None
+def limit_derivative(
+    f: OfValues, values: Sequence[Array], i: int, along: Array | None = None
 ) -> Array:
-    change = slope(function, values, i, direction)
+    """`derivative`, with NaN read as zero."""
+    change = derivative(f, values, i, along)
     return jnp.where(jnp.isnan(change), 0.0, change)
 
 
@@ -36,14 +34,25 @@ def finite(array: Array) -> Array:
     return jnp.where(jnp.isfinite(array), array, 0.0)
 
 
-def directions(value: Array) -> Array:
+def unit_vectors(value: Array) -> Array:
     return jnp.eye(value.size).reshape(value.size, *value.shape)
 
 
-def jacobian(function: Predictor, values: Sequence[Array]) -> Array:
+def jacobian(f: OfValues, values: Sequence[Array]) -> Array:
     """(predictors, parameters, rows) for a function that gives (predictors, rows)."""
     blocks = [
-        jax.vmap(lambda d, i=i: first_derivative(function, values, i, d), out_axes=1)(directions(v))
-        for i, v in enumerate(values)
+        jax.vmap(partial(limit_derivative, f, values, i), out_axes=1)(unit_vectors(value))
+        for i, value in enumerate(values)
     ]
     return jnp.concatenate(blocks, axis=1)
+
+
+def weighted_curvature(f: OfValues, values: Sequence[Array], weights: Array) -> Array:
+    """Σ weight · d²f/dθ² over predictors and rows, (parameters, parameters)."""
+
+    def row(i: int, along: Array) -> Array:
+        change = derivative(partial(jacobian, f), values, i, along)
+        return (finite(change) * weights[:, None]).sum((0, 2))
+
+    rows = [jax.lax.map(partial(row, i), unit_vectors(value)) for i, value in enumerate(values)]
+    return jnp.concatenate(rows)

@@ -1,39 +1,42 @@
-"""Each row's loss, and its derivatives in the row's channels: the shapes, then the predictors."""
+"""Each row's loss, -log p(y | η), and its derivatives in the row's channels.
+
+The channels are the family's auxiliary parameters, such as a negative binomial's θ, and then the
+predictors η. The family is differentiated here alone, and every objective applies the chain rule
+to the result.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from .._types import Array
-from ..compiling import QUICK_COMPILING, WIDE_VECTORS
+from .._types import AnyArray, Array
 from ..families import Distribution
 from ..links import Link, Mean
-from .derivatives import slope
+from .derivatives import derivative
 
-Loss = Callable[[Array, Array], Array]
+Loss = Callable[[Array, Array], Array]  # of the auxiliary parameters and the predictors
 
 
-class Rows(NamedTuple):
-    """Observations as the likelihood sees them: float64, (members or 1, rows)."""
+class Rows(NamedTuple, Generic[AnyArray]):
+    """Observations as the likelihood sees them: (members or 1, rows), or one member's (rows,)."""
 
-    y: Any
-    weight: Any  # 0 where absent
-    offset: Any = None
-    exposure: Any = None
+    y: AnyArray
+    weight: AnyArray  # 0 where absent
+    offset: AnyArray | None = None
+    exposure: AnyArray | None = None
 
 
 class Terms(NamedTuple):
     """Weighted, and zero in absent rows."""
 
     loss: Array  # (rows,)
-    size: Array  # what the rounding error of `loss` is relative to
-    score: Array  # (channels, rows), the slope of the loss
+    magnitude: Array  # of what is added up in `loss`, to which its rounding error is relative
+    score: Array  # (channels, rows), the gradient of the loss
     hessian: Array  # (channels, channels, rows)
-    information: Array
+    fisher: Array  # the expected Hessian: in a GLM, the working weights of IRLS
 
 
 class Likelihood(NamedTuple):
@@ -43,17 +46,18 @@ class Likelihood(NamedTuple):
     link: Link
 
     @property
+    def n_auxiliary(self) -> int:
+        return len(self.family.auxiliary)
+
+    @property
     def is_canonical(self) -> bool:
+        """Then a row's Hessian does not depend on y, and equals its Fisher information."""
         return self.link.name == self.family.canonical_link and self.link.is_builtin
 
     @property
     def is_plain(self) -> bool:
-        """A built-in link and a family with no shape: short formulas, in which nothing cancels."""
+        """A built-in link and an exponential family: short formulas, in which nothing cancels."""
         return self.link.is_builtin and self.family.pools_rows
-
-    @property
-    def compiler_options(self) -> dict[str, Any]:
-        return WIDE_VECTORS | (QUICK_COMPILING if self.is_plain else {})
 
     def mean(self, rows: Rows, eta: Array) -> Mean:
         """From predictors of shape (predictors, rows)."""
@@ -61,9 +65,12 @@ class Likelihood(NamedTuple):
         return Mean(self.link, eta[0] if len(eta) == 1 else eta, rows.exposure)
 
     def terms(
-        self, rows: Rows, auxiliary: Array, eta: Array, barrier: Array | float = 0.0
+        self, rows: Rows[Array], auxiliary: Array, eta: Array, barrier: Array | float = 0.0
     ) -> Terms:
-        """`auxiliary` is one member's vector, or has a column for each row."""
+        """`auxiliary` is one member's vector, or has a column for each row.
+
+        A positive `barrier` adds a log barrier, which keeps the mean inside the family's range.
+        """
         auxiliary = auxiliary[:, None] if auxiliary.ndim == 1 else auxiliary
 
         def loss(auxiliary: Array, eta: Array) -> Array:
@@ -72,34 +79,36 @@ class Likelihood(NamedTuple):
         def weighted(term: Array) -> Array:
             return jnp.where(rows.weight > 0, rows.weight * term, 0.0)
 
-        is_few = len(eta) == 1 and not self.family.is_categorical
-        score, hessian = (_one_by_one if is_few else _all_at_once)(loss, auxiliary, eta)
-        information = hessian
+        has_few_channels = len(eta) == 1 and not self.family.is_categorical
+        differentiate = _forward_mode if has_few_channels else _forward_over_reverse
+        score, hessian = differentiate(loss, auxiliary, eta)
+        fisher = hessian
         if not self.is_canonical:
             each_row = jnp.broadcast_to(auxiliary, (len(auxiliary), eta.shape[1]))
-            information = self.family.information(rows.y, self.mean(rows, eta), each_row, score)
+            fisher = self.family.information(rows.y, self.mean(rows, eta), each_row, score)
         value = loss(auxiliary, eta)
-        size = jnp.abs(value) + self.family.loss_scale(rows.y)
-        return Terms(*map(weighted, (value, size, score, hessian, information)))
+        magnitude = jnp.abs(value) + self.family.loss_scale(rows.y)
+        return Terms(*map(weighted, (value, magnitude, score, hessian, fisher)))
 
 
-def _one_by_one(loss: Loss, auxiliary: Array, eta: Array) -> tuple[Array, Array]:
-    """Forward mode, which is safe in a user's jnp.where and skips what a channel does not touch."""
+def _forward_mode(loss: Loss, auxiliary: Array, eta: Array) -> tuple[Array, Array]:
+    """Channel by channel: safe in a user's jnp.where, and it skips what a channel does not touch."""
 
     def of_channels(values: Sequence[Array]) -> Array:
         return loss(jnp.stack(values[:-1]) if len(auxiliary) else auxiliary, values[-1])
 
     values = [*auxiliary, eta]
-    count = range(len(values))
-    first = [partial(slope, of_channels, i=i) for i in count]
-    second = {(i, j): slope(first[i], values, j) for i in count for j in range(i + 1)}
-    hessian = [[second[max(i, j), min(i, j)] for j in count] for i in count]
+    channels = range(len(values))
+    first = [partial(derivative, of_channels, i=i) for i in channels]
+    second = {(i, j): derivative(first[i], values, j) for i in channels for j in range(i + 1)}
+    hessian = [[second[max(i, j), min(i, j)] for j in channels] for i in channels]
     return jnp.stack([f(values) for f in first]), jnp.array(hessian)
 
 
-def _all_at_once(loss: Loss, auxiliary: Array, eta: Array) -> tuple[Array, Array]:
+def _forward_over_reverse(loss: Loss, auxiliary: Array, eta: Array) -> tuple[Array, Array]:
+    """Rows are independent, so the gradient of their sum holds every row's own."""
     split = len(auxiliary)
     channels = jnp.concatenate([jnp.broadcast_to(auxiliary, (split, eta.shape[1])), eta])
     score, change = jax.linearize(jax.grad(lambda c: loss(c[:split], c[split:]).sum()), channels)
-    directions = np.eye(len(channels))[:, :, None]
+    directions = jnp.eye(len(channels), dtype=channels.dtype)[:, :, None]
     return score, jax.vmap(lambda d: change(jnp.broadcast_to(d, channels.shape)))(directions)

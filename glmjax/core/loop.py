@@ -1,288 +1,193 @@
-"""The one iteration: a few lanes work through a queue of tasks, so none waits for a straggler.
+"""The one driver: a few lanes work through a queue of tasks, so that none waits for a straggler.
 
-Each pass evaluates every lane's trial point, accepts or rejects it and proposes the next. A
-lane that finishes records its result and takes the next task.
+Each pass evaluates every lane's trial point, accepts or rejects it, and asks the direction for the
+next. There is no inner line search for the other lanes to wait on. A lane that finishes records its
+`Run` and takes the next task.
 """
 
-import math
 from enum import IntEnum
-from functools import cache, partial
-from itertools import accumulate, pairwise
-from typing import Any, NamedTuple
+from typing import Any, Generic, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
-from .._types import Array
-from ..compiling import ANY_ORDER, ONE_THREAD, compiled
-from .objectives import Data, Objective, QuadraticModel
-from .step import RIDGE, Limits, Proposal, diagonal, penalised, propose
+from .._types import AnyArray, Array, PyTree
+from .check import check, estimated
+from .direction import Direction, Lanes, Point, Proposal, Task, Trial
+from .objectives import Data
+from .tables import from_columns, select, to_columns, width
+from .tolerances import AT_REST_IF_STUCK, EQUAL
 
-EPSILON = float(np.finfo(float).eps)
-_MOST_IDLE_STEPS = 15
-_STUCK = {8: 1e5, 4: 1e2}  # by the bytes of a float: the rounding errors that a stuck run may leave
+_QUADRATIC = 0.01  # of the last drop: a decrement this much smaller shows quadratic convergence
 
 
 class Exit(IntEnum):
     RUNNING = 0
-    MINIMUM = 1  # the score is zero and the Hessian definite
-    FLAT = 2  # the score is zero
+    MINIMUM = 1  # the gradient is zero and the Hessian definite
+    FLAT = 2  # the gradient is zero
     STALLED = 3  # no step lowers the loss
-    LIMIT = 4
+    LIMIT = 4  # out of steps
     INVALID = 5  # the start is outside the domain
 
 
-class Task(NamedTuple):
-    member: Any
-    tolerance: Any  # on the decrement, beyond what rounding sets
-    leeway: Any  # the same, for a curve that is plainly one short step from its optimum
-    barrier: Any
-    damping: Any  # to begin with
-    max_steps: Any
-    start: Any
-    lower: Any
-    upper: Any
-    l1: Any
-    l2: Any
+class Run(NamedTuple, Generic[AnyArray]):
+    """Where a task ended: its best `Point`, the last `Proposal` from there, and their `check`.
 
-    @staticmethod
-    def shapes(size: int) -> list[tuple[int, ...]]:
-        return [()] * 6 + [(size,)] * 5
+    The matrices and the check are None where the program has none.
+    """
 
-
-class Run(NamedTuple):
-    """Where a task ended. On the host each field has the tasks on its first axis."""
-
-    exit: Any
-    steps: Any
-    loss: Any
-    rounding: Any  # the rounding error of `loss`
-    decrement: Any
-    theta: Any
-    polished: Any  # one undamped step further
-    active: Any
-    peak: Any  # the most information about each parameter that the path met
-    fisher: Any
-    hessian: Any
-
-    @staticmethod
-    def shapes(size: int) -> list[tuple[int, ...]]:
-        return [()] * 5 + [(size,)] * 4 + [(size, size)] * 2
+    exit: AnyArray
+    steps: AnyArray
+    decrement: AnyArray
+    polished: AnyArray
+    active: AnyArray
+    peak: AnyArray  # the most information about each parameter that the path met
+    theta: AnyArray
+    loss: AnyArray
+    rounding: AnyArray
+    gradient: AnyArray
+    fisher: AnyArray
+    hessian: AnyArray
+    root: AnyArray
+    is_regular: AnyArray
 
 
-@cache
-def _places(kind: Any, size: int) -> list[tuple[Any, bool]]:
-    """Each field's part of a table, and whether it is a matrix."""
-    shapes = kind.shapes(size)
-    ends = zip(pairwise(accumulate(map(math.prod, shapes), initial=0)), shapes, strict=True)
-    return [(np.s_[:, a:b] if shape else np.s_[:, a], len(shape) > 1) for (a, b), shape in ends]
+class _Progress(NamedTuple):
+    """What a lane remembers of its search."""
+
+    trial: Array
+    promised: Array
+    record: Array  # the decrement when it last halved
+    idle: Array  # passes since that, or since the loss last fell
 
 
-def unpack(kind: Any, table: Any, size: int) -> Any:
-    """A `Task` or `Run` from a table with a row for each: one array is cheaper to move than ten."""
-    places, square = _places(kind, size), (-1, size, size)
-    return kind(
-        *[table[at].reshape(square) if is_square else table[at] for at, is_square in places]
-    )
+class Program(NamedTuple):
+    """With the shapes of the data, all that the compiled loop depends on."""
 
-
-@cache
-def width(kind: Any, size: int) -> int:
-    return sum(map(math.prod, kind.shapes(size)))
-
-
-class Settings(NamedTuple):
-    """What selects a compiled program, with the shapes of the data."""
-
-    objective: Objective
-    size: int
-    lanes: int
-    is_constrained: bool
+    direction: Direction
+    size: int  # parameters
+    n_lanes: int
+    has_bounds: bool
     has_l1: bool
-    is_lone_and_large: bool  # otherwise every core has a chunk, or threads cost more than they save
+    has_l2: bool
+    has_check: bool
 
     @property
-    def compiler_options(self) -> dict[str, Any]:
-        order = ANY_ORDER if self.objective.sums_in_any_order else {}
-        threads = {} if self.is_lone_and_large else ONE_THREAD
-        return self.objective.likelihood.compiler_options | order | threads
+    def task_shapes(self) -> Task[Any]:
+        is_given = [self.has_bounds, self.has_bounds, self.has_l1, self.has_l2]
+        vectors = [(self.size,) if given else None for given in [True, True, *is_given]]
+        return Task._make([()] * 8 + vectors)
+
+    @property
+    def run_shapes(self) -> Run[Any]:
+        vector, matrix, n_matrices = (self.size,), (self.size, self.size), self.direction.n_matrices
+        matrices = [matrix if n_matrices > i else None for i in range(2)]
+        checked = [matrix, ()] if self.has_check else [None, None]
+        return Run._make([()] * 3 + [vector] * 4 + [(), (), vector, *matrices, *checked])
 
 
-class _Lanes(NamedTuple):
-    """What the lanes remember besides the `Run` so far."""
+def minimise(program: Program, data: Data, tasks: Array, n_tasks: Array | int) -> Array:
+    """A table with a row of `Run` for each of the first `n_tasks` rows of `Task`."""
+    run_shapes = program._replace(has_check=False).run_shapes
+    progress_shapes = _Progress._make([(program.size,), (), (), ()])
 
-    gradient: Array
-    trial: Array
-    scale: Array  # of the damping
-    predicted: Array  # the trial's drop: by the Hessian, by the information, by the matrix used
-    size: Array
-    curvature: Array
-    damping: Array
-    growth: Array  # by how much the next rejection shortens the step
-    prefers_hessian: Array
-    is_correcting: Array
-    idle: Array  # steps since the loss last fell
+    def one_pass(state: PyTree) -> PyTree:
+        place, runs, progress, memory, results = state
+        task = _rows(program.task_shapes, tasks, jnp.minimum(place, n_tasks - 1))
+        run, progress = from_columns(run_shapes, runs), from_columns(progress_shapes, progress)
+        best = Point(run.theta, run.loss, run.rounding, run.gradient, run.fisher, run.hessian)
+        lanes = Lanes(data, task, run.exit != Exit.RUNNING, place < n_tasks, best, memory)
+        run, progress, memory = _advance(program.direction, lanes, run, progress)
+        runs = to_columns(run)
+        results = results.at[place, : len(runs)].set(runs.T, mode="drop", unique_indices=True)
+        is_done = runs[0] != Exit.RUNNING
+        place = jnp.where(is_done, place.max() + jnp.cumsum(is_done), place)
+        return place, runs, to_columns(progress), memory, results
 
-    @staticmethod
-    def shapes(size: int) -> list[tuple[int, ...]]:
-        return [(size,)] * 3 + [(3,)] + [()] * 7
-
-
-def _lanes_last(record: Any) -> Any:
-    return jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), record)
-
-
-def _from_table(kind: Any, table: Array, size: int) -> Any:
-    return _lanes_last(unpack(kind, table.T, size))
-
-
-def _to_table(record: Any) -> Array:
-    """Stacked a few at a time, which XLA compiles as one kernel each."""
-    rows = [field.reshape(-1, field.shape[-1]).astype(float) for field in record]
-    groups = [jnp.concatenate(rows[i : i + 4]) for i in range(0, len(rows), 4)]
-    return jnp.concatenate(jax.lax.optimization_barrier(groups))
-
-
-def _select(condition: Array, yes: Any, no: Any) -> Any:
-    return jax.tree.map(partial(jnp.where, condition), yes, no)
-
-
-def _rounding(theta: Array, local: QuadraticModel) -> Array:
-    """The error of the loss: its own rounding and the predictor's. NaN unless all is finite."""
-    information = diagonal(local.fisher)
-    sensitivity = (theta**2 * information + 0 * local.gradient).sum(0)
-    epsilon = float(jnp.finfo(theta.dtype).eps)
-    carried = jnp.sqrt(jnp.abs(local.loss * sensitivity)) + epsilon * jnp.abs(sensitivity)
-    return 4 * epsilon * (local.size + carried)
-
-
-def _next_damping(lanes: _Lanes, accepted: Array, ratio: Array) -> Array:
-    """Raised so that the step shrinks by a chosen factor, whatever the units."""
-    total = jnp.maximum(lanes.curvature + lanes.damping, RIDGE)
-    raised = lanes.damping + total * jnp.where(accepted, 1.0, lanes.growth - 1)
-    eased = lanes.damping * jnp.where(ratio > 0.9, 0.1, jnp.where(ratio > 0.6, 0.3, 1.0))
-    return jnp.where(accepted & (ratio > 0.2), eased, raised)
-
-
-def _is_nearly_there(proposal: Proposal, theta: Array, last_gain: Array) -> Array:
-    """On the way to infinity one of these steps is long, and in a valley gains shrink slowly."""
-    longer = jnp.maximum(jnp.abs(proposal.polished - theta), jnp.abs(proposal.scoring))
-    is_short = (longer <= 3e-3 * jnp.abs(theta)).all(0)
-    return proposal.is_definite & is_short & (proposal.decrement < 0.01 * last_gain)
+    # Ones, so that every lane seems to have just finished a run.
+    blank = [jnp.ones((width(shapes), program.n_lanes)) for shapes in (run_shapes, progress_shapes)]
+    memory = program.direction.initial_memory(program.size, program.n_lanes)
+    results = jnp.zeros((len(tasks), width(program.run_shapes)))
+    state = (jnp.arange(program.n_lanes), *blank, memory, results)
+    results = jax.lax.while_loop(lambda state: state[0].min() < n_tasks, one_pass, state)[-1]
+    return _checked(program, tasks, results, n_tasks) if program.has_check else results
 
 
 def _advance(
-    settings: Settings,
-    run: Run,
-    lanes: _Lanes,
-    is_first: Array,
-    point: Array,
-    fresh: QuadraticModel,
-    task: Task,
-) -> tuple[Run, _Lanes]:
-    """Judge the trial `point`, whose picture is `fresh`, and propose the next."""
-    objective = settings.objective
-    has_one_matrix = objective.is_linear and objective.likelihood.is_canonical
-    steps, was_correcting = jnp.where(is_first, 0, run.steps + 1), lanes.is_correcting > 0
-    rounding, drop = _rounding(point, fresh), run.loss - fresh.loss
-    is_valid = jnp.isfinite(rounding)
-    accepted = is_first | (is_valid & (drop >= -run.rounding))
-    fresh = fresh._replace(
-        hessian=jnp.where(jnp.isfinite(fresh.hessian), fresh.hessian, fresh.fisher)
-    )
-    kept = QuadraticModel(run.loss, lanes.size, lanes.gradient, run.hessian, run.fisher)
-    theta, local, rounding = _select(
-        accepted, (point, fresh, rounding), (run.theta, kept, run.rounding)
-    )
-    if has_one_matrix:
-        local = local._replace(hessian=local.fisher)
+    direction: Direction, lanes: Lanes, run: Run[Array], progress: _Progress
+) -> tuple[Run[Any], _Progress, PyTree]:
+    """Evaluate each lane's trial point, judge it, and propose the next."""
+    task, is_first, before = lanes.task, lanes.is_first, lanes.best
+    steps = jnp.where(is_first, 0, run.steps + 1)
+    tried = direction.evaluate(lanes, jnp.where(is_first, task.start, progress.trial))
 
-    promised = lanes.predicted[2]
-    is_faint = jnp.abs(promised) <= 4 * run.rounding
-    idle = jnp.where(is_first | (accepted & (drop > run.rounding)), 0, lanes.idle + 1)
-    is_stuck = (~accepted & is_faint) | (idle >= _MOST_IDLE_STEPS)
-    # A step along a curved valley lands on its side. Descend from there before judging it.
-    corrects = ~accepted & is_valid & ~was_correcting & (lanes.curvature < 0.01)
-    corrects &= ~is_stuck & (steps < task.max_steps) & (not objective.is_linear)
-    damping = _next_damping(lanes, accepted, jnp.where(is_faint, 1.0, drop / promised))
-    damping = jnp.where(is_first, task.damping, jnp.where(corrects, lanes.damping, damping))
-    misses = jnp.abs(lanes.predicted - drop)
-    judged = accepted & ~is_faint & ~was_correcting
-    prefers_hessian = jnp.where(judged, misses[0] <= misses[1], lanes.prefers_hessian > 0)
-    prefers_hessian = jnp.where(is_first, task.damping == 0, prefers_hessian)
+    is_valid, drop = jnp.isfinite(tried.rounding), before.loss - tried.loss
+    is_no_worse = (drop >= -before.rounding) | (not direction.must_descend)
+    is_accepted = is_first | (is_valid & is_no_worse)
+    best = select(is_accepted, tried, before)
+    is_faint = jnp.abs(progress.promised) <= 2 * direction.at_rest * before.rounding
+    idle = jnp.where(is_first | (is_accepted & (drop > before.rounding)), 0, progress.idle + 1)
+    is_stuck = (~is_accepted & is_faint) | (idle >= direction.patience)
+    is_last = is_stuck | (steps >= task.max_steps)
 
-    # Information is boundless where a mean nears zero, though the loss is tame there.
-    information, bent = diagonal(local.fisher), 1e3 * jnp.abs(diagonal(local.hessian))
-    information = jnp.where(bent > 0, jnp.minimum(information, bent), information)
-    faded = lanes.scale * jnp.where(accepted, 0.5, 1)
-    scale, peak = _select(
-        is_first, [information] * 2, [jnp.maximum(information, a) for a in (faded, run.peak)]
-    )
-    limits = Limits(task.lower, task.upper, task.l1 if settings.has_l1 else None)
-    base = (theta, local)
-    origin, picture = base if objective.is_linear else _select(corrects, (point, fresh), base)
-    proposal = propose(
-        origin,
-        picture,
-        limits if settings.is_constrained else None,
-        jnp.where(corrects, 10 * (lanes.curvature + damping), damping),
-        scale,
-        None if has_one_matrix else prefers_hessian & ~corrects,
-        rounding,
-    )
+    trial = Trial(tried, best, is_accepted, drop, progress.promised, is_faint, is_last)
+    proposal, memory = direction.propose(lanes, trial)
 
-    tolerance = task.tolerance + rounding * jnp.where(is_stuck, _STUCK[rounding.dtype.itemsize], 2)
-    if not objective.is_linear:
-        last_gain = jnp.where(is_first, jnp.inf, jnp.where(accepted, drop, 0.0))
-        tolerance += jnp.where(_is_nearly_there(proposal, theta, last_gain), task.leeway, 0.0)
-    level = jnp.where(proposal.is_definite, Exit.MINIMUM, Exit.FLAT)
-    exit = jnp.where(steps >= task.max_steps, Exit.LIMIT, Exit.RUNNING)
-    exit = jnp.where(is_stuck, Exit.STALLED, exit)
-    exit = jnp.where(~corrects & (proposal.decrement <= tolerance), level, exit)
-    exit = jnp.where(is_first & ~is_valid, Exit.INVALID, exit)
-    curvature = jnp.where(proposal.curvature >= 0, proposal.curvature, 1e-6)
-    outcome = (proposal.decrement, theta, proposal.polished, proposal.active, peak)
-    loss = jnp.where(is_first & ~is_valid, jnp.inf, local.loss)
-    return Run(exit, steps, loss, rounding, *outcome, local.fisher, local.hessian), _Lanes(
-        gradient=local.gradient,
-        trial=proposal.trial,
-        scale=scale,
-        predicted=jnp.where(corrects, lanes.predicted, proposal.predicted),
-        size=local.size,
-        curvature=jnp.where(corrects, lanes.curvature, curvature),
-        damping=damping,
-        growth=jnp.where(accepted, 3.0, lanes.growth * jnp.where(corrects, 1, 2)),
-        prefers_hessian=prefers_hessian,
-        is_correcting=corrects,
-        idle=idle,
-    )
+    has_halved = is_first | (proposal.decrement < progress.record / 2)
+    record = jnp.where(has_halved, proposal.decrement, progress.record)
+    progress = _Progress(proposal.trial, proposal.promised, record, jnp.where(has_halved, 0, idle))
+    exit = _stopping_rule(direction, lanes, trial, proposal, is_stuck)
+    peak = jnp.maximum(proposal.information, jnp.where(is_first, task.information, run.peak))
+    # A loose stop leaves the loss less certain than rounding does.
+    left = jnp.where(exit == Exit.RUNNING, 0.0, jnp.fmin(proposal.decrement, task.loose_tolerance))
+    loss = jnp.where(exit == Exit.INVALID, jnp.inf, best.loss)
+    best = best._replace(loss=loss, rounding=jnp.maximum(best.rounding, left / EQUAL))
+    outcome = [exit, steps, proposal.decrement, proposal.polished, proposal.active, peak]
+    return Run._make([*outcome, *best, None, None]), progress, memory
 
 
-@compiled(1)
-def minimise(settings: Settings, data: Data, tasks: Array, n_tasks: Array) -> Array:
-    """A row of `Run` for each of the first `n_tasks` rows of `Task`."""
-    size = settings.size
+def _stopping_rule(
+    direction: Direction, lanes: Lanes, trial: Trial, proposal: Proposal, is_stuck: Array
+) -> Array:
+    """Stop when the Newton decrement gᵀH⁻¹g has fallen to the rounding error of the loss.
 
-    def iterate(state: Any) -> Any:
-        runs, memory, current, results = state
-        run, lanes = _from_table(Run, runs, size), _from_table(_Lanes, memory, size)
-        task = _from_table(
-            Task, tasks.at[jnp.minimum(current, n_tasks - 1)].get(mode="clip").T, size
+    Unlike a rule on the gradient or the step, this does not depend on the parameters' units (Boyd
+    and Vandenberghe 2004, section 9.5).
+    """
+    task, rounding = lanes.task, trial.best.rounding
+    if_stuck = AT_REST_IF_STUCK[rounding.dtype.itemsize] * min(direction.at_rest, 1)
+    tolerance = task.tolerance + rounding * jnp.where(is_stuck, if_stuck, direction.at_rest)
+    # On the way to infinity steps stay long, and in a valley gains shrink slowly.
+    last_drop = jnp.where(lanes.is_first, jnp.inf, jnp.where(trial.is_accepted, trial.drop, 0.0))
+    is_nearly_there = proposal.is_short & (proposal.decrement < _QUADRATIC * last_drop)
+    tolerance += jnp.where(is_nearly_there, task.loose_tolerance, 0.0)
+
+    exit = jnp.where(trial.is_last, Exit.LIMIT, Exit.RUNNING)
+    exit = jnp.where(is_stuck | proposal.gives_up, Exit.STALLED, exit)
+    at_rest = jnp.where(proposal.is_definite, Exit.MINIMUM, Exit.FLAT)
+    exit = jnp.where(proposal.decrement <= tolerance, at_rest, exit)
+    return jnp.where(jnp.isfinite(rounding), exit, Exit.INVALID)
+
+
+def _checked(program: Program, tasks: Array, results: Array, n_tasks: Array | int) -> Array:
+    """With each run's `check`. It comes after the loop, so that a task pays for it only once."""
+    family, n_lanes = program.direction.objective.likelihood.family, program.n_lanes
+    first_column = width(program._replace(has_check=False).run_shapes)
+
+    def check_some(i: Array, results: Array) -> Array:
+        place = i * n_lanes + jnp.arange(n_lanes)
+        task, run = (
+            _rows(program.task_shapes, tasks, place),
+            _rows(program.run_shapes, results, place),
         )
-        is_first = run.exit != Exit.RUNNING
-        point = jnp.where(is_first, task.start, lanes.trial)
-        fresh = _lanes_last(
-            settings.objective(data, point.T, task.member.astype(int), task.barrier)
-        )
-        if settings.has_l1 or data.penalty_matrix is not None:
-            fresh = penalised(fresh, point, task.l1, task.l2, data.penalty_matrix)
-        runs, memory = map(_to_table, _advance(settings, run, lanes, is_first, point, fresh, task))
-        is_done = runs[0] != Exit.RUNNING
-        results = results.at[current].set(runs.T, mode="drop", unique_indices=True)
-        queued = current.max() + jnp.cumsum(is_done)
-        return runs, memory, jnp.where(is_done, queued, current), results
+        information = run.fisher if family.has_expected_information else run.hessian
+        free = estimated(run.theta, task.lower, task.upper, task.l1)
+        path = (run.peak, run.active > 0, task.is_neutral > 0)
+        columns = to_columns(check(run.theta, information, free, run.rounding, *path))
+        return results.at[place, first_column:].set(columns.T, mode="drop", unique_indices=True)
 
-    runs, memory = (jnp.ones((width(kind, size), settings.lanes)) for kind in (Run, _Lanes))
-    state = (runs, memory, jnp.arange(settings.lanes), jnp.zeros((len(tasks), width(Run, size))))
-    return jax.lax.while_loop(lambda state: state[2].min() < n_tasks, iterate, state)[-1]
+    return jax.lax.fori_loop(0, (n_tasks + n_lanes - 1) // n_lanes, check_some, results)
+
+
+def _rows(shapes: PyTree, table: Array, place: Array) -> PyTree:
+    return from_columns(shapes, table.at[place].get(mode="clip").T)

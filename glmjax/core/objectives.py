@@ -1,138 +1,140 @@
-"""The loss of a member with its derivatives: the general way, and a way for few parameters.
+"""A member's loss with its derivatives in θ, which holds the auxiliary parameters and then η's.
 
-An objective maps the parameters of some lanes to a `QuadraticModel` for each. It is hashable, and with
-the shapes of its `Data` it selects a compiled program.
+With J the Jacobian of the rows' channels, and their `Terms`, the chain rule gives
+
+    gradient = Jᵀ score,   Fisher = Jᵀ fisher J,   Hessian = Jᵀ hessian J + Σ score · d²η/dθ².
+
+`Dense` computes just that. The other objectives give the same sums sooner, where they apply.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from .._types import Array
-from ..problem.function import Function
-from .derivatives import directions, finite, first_derivative, jacobian, slope
+from .._types import Array, PyTree
+from .derivatives import (
+    derivative,
+    finite,
+    jacobian,
+    limit_derivative,
+    unit_vectors,
+    weighted_curvature,
+)
 from .likelihood import Likelihood, Rows
+from .predictor import PredictorFunction
 
 
 class QuadraticModel(NamedTuple):
-    """The quadratic picture of the loss at one point."""
+    """The loss around one point. An objective that forms no matrices leaves them empty."""
 
     loss: Array
-    size: Array  # what the rounding error of `loss` is relative to
+    magnitude: Array  # of what is added up in `loss`, to which its rounding error is relative
     gradient: Array
     hessian: Array
     fisher: Array
 
 
 class Data(NamedTuple):
-    """The arrays of a chunk. Those of `rows` and `inputs` have one entry, or one a member."""
+    """A batch's arrays. Those of `rows` and `inputs` have one entry for all, or one a member."""
 
     rows: Rows
-    inputs: Any
-    shared: Any = None
-    penalty_matrix: Any = None
+    inputs: PyTree
+    penalty_matrix: Array | None = None
+    sampling: Array | None = None  # see `subsampled.Sampling`
 
-
-def of_member(arrays: Any, member: Array) -> Any:
-    return jax.tree.map(lambda array: array[0] if len(array) == 1 else array[member], arrays)
+    def of_member(self, member: Array) -> tuple[Rows[Array], PyTree]:
+        return jax.tree.map(lambda a: a[0] if len(a) == 1 else a[member], (self.rows, self.inputs))
 
 
 @dataclass(frozen=True)
 class Objective:
-    likelihood: Likelihood
+    """Hashable, since with the shapes of its `Data` it selects a compiled program."""
 
-    @property
-    def is_linear(self) -> bool:
-        return False
+    likelihood: Likelihood
+    function: PredictorFunction
+
+    is_linear = False  # whether it relies on η = Xβ
 
     @property
     def sums_in_any_order(self) -> bool:
         return False
 
-    @property
-    def n_auxiliary(self) -> int:
-        return len(self.likelihood.family.auxiliary)
-
     def __call__(self, data: Data, theta: Array, members: Array, barrier: Array) -> QuadraticModel:
-        def one(theta: Array, member: Array, barrier: Array) -> QuadraticModel:
-            rows, inputs = of_member((data.rows, data.inputs), member)
-            return self.local(theta, rows, inputs, barrier)
+        """For several lanes, which are on the first axis here."""
 
-        return jax.vmap(one)(theta, members, barrier)
+        def of_lane(theta: Array, member: Array, barrier: Array) -> QuadraticModel:
+            return self.at(theta, *data.of_member(member), barrier)
 
-    def local(self, theta: Array, rows: Rows, inputs: Any, barrier: Array) -> QuadraticModel:
+        return jax.vmap(of_lane)(theta, members, barrier)
+
+    def at(
+        self, theta: Array, rows: Rows[Array], inputs: PyTree, barrier: Array | float = 0.0
+    ) -> QuadraticModel:
+        """For one member."""
         raise NotImplementedError
 
 
 @dataclass(frozen=True)
 class Dense(Objective):
-    """Any predictor, through its whole Jacobian. Without a `function`, inputs are a design."""
+    """Any predictor, through its whole Jacobian."""
 
-    function: Function | None
-    has_curvature: bool = True  # whether the Hessian includes the predictor's second derivatives
+    has_curvature: bool = True  # without d²η/dθ², the Hessian is Gauss-Newton's
 
-    def local(self, theta: Array, rows: Rows, inputs: Any, barrier: Array) -> QuadraticModel:
-        split = self.n_auxiliary
-        function, values = self.predictor(theta[split:], inputs)
-        eta = function(values)
-        terms = self.likelihood.terms(rows, theta[:split], eta, barrier)
-        slopes = jnp.where(rows.weight > 0, jacobian(function, values), 0.0)
-        slopes = jnp.pad(slopes, [(split, 0), (split, 0), (0, 0)])
-        slopes += (jnp.eye(len(slopes), len(theta)) * (jnp.arange(len(theta)) < split))[:, :, None]
+    def at(
+        self, theta: Array, rows: Rows[Array], inputs: PyTree, barrier: Array | float = 0.0
+    ) -> QuadraticModel:
+        split = self.likelihood.n_auxiliary
+        values = self.function.split(theta[split:])
+
+        def predictor(values: Sequence[Array]) -> Array:
+            return self.function(values, inputs)
+
+        terms = self.likelihood.terms(rows, theta[:split], predictor(values), barrier)
+        J = jnp.where(rows.weight > 0, jacobian(predictor, values), 0.0)
+        # Each auxiliary parameter is a channel of its own: J is (channels, parameters, rows).
+        J = jnp.pad(J, [(split, 0), (split, 0), (0, 0)])
+        J += (jnp.eye(len(J), len(theta)) * (jnp.arange(len(theta)) < split))[:, :, None]
 
         def gram(weights: Array) -> Array:
-            return jnp.einsum("cpn,cqn->pq", slopes, (weights[:, :, None] * slopes).sum(1))
+            return jnp.einsum("cpn,cqn->pq", J, (weights[:, :, None] * J).sum(1))
 
-        hessian = gram(terms.hessian)
-        if self.function is not None and self.has_curvature:
-            hessian += jnp.pad(_curvature(function, values, terms.score[split:]), (split, 0))
-        gradient = jnp.einsum("cpn,cn->p", slopes, terms.score)
-        return QuadraticModel(
-            terms.loss.sum(), terms.size.sum(), gradient, hessian, gram(terms.information)
-        )
-
-    def predictor(self, theta: Array, inputs: Any) -> tuple[Any, list[Array]]:
-        if (function := self.function) is not None:
-            return lambda values: function(values, inputs), function.split(theta)
-        return lambda values: values[0] @ inputs, [theta.reshape(-1, len(inputs))]
-
-
-def _curvature(function: Any, values: Sequence[Array], score: Array) -> Array:
-    """The predictor's second derivatives, weighted by the rows' scores and summed."""
-
-    def row(i: int, direction: Array) -> Array:
-        change = slope(partial(jacobian, function), values, i, direction)
-        return (finite(change) * score[:, None]).sum((0, 2))
-
-    rows = [jax.lax.map(partial(row, i), directions(value)) for i, value in enumerate(values)]
-    return jnp.concatenate(rows)
+        gradient, hessian = jnp.einsum("cpn,cn->p", J, terms.score), gram(terms.hessian)
+        if self.has_curvature:
+            curvature = weighted_curvature(predictor, values, terms.score[split:])
+            hessian += jnp.pad(curvature, (split, 0))
+        loss, magnitude = terms.loss.sum(), terms.magnitude.sum()
+        return QuadraticModel(loss, magnitude, gradient, hessian, gram(terms.fisher))
 
 
 @dataclass(frozen=True)
 class Firth(Dense):
-    """The loss less half the log determinant of the information: Jeffreys's prior."""
+    """The loss less ½ log det(Fisher), which is Jeffreys's prior (Firth 1993).
 
-    def local(self, theta: Array, rows: Rows, inputs: Any, barrier: Array) -> QuadraticModel:
+    Its inputs are the predictor's, and a mask of the parameters that the determinant is over.
+    """
+
+    def at(
+        self, theta: Array, rows: Rows[Array], inputs: PyTree, barrier: Array | float = 0.0
+    ) -> QuadraticModel:
         inputs, is_free = inputs
-        plain = partial(super().local, rows=rows, inputs=inputs, barrier=barrier)
+        plain = partial(super().at, rows=rows, inputs=inputs, barrier=barrier)
 
         def prior(theta: Array) -> Array:
             fisher = jnp.where(is_free[:, None] & is_free, plain(theta).fisher, jnp.eye(len(theta)))
             return -jnp.log(jnp.diag(jnp.linalg.cholesky(fisher))).sum()
 
-        local = plain(theta)
+        model = plain(theta)
         (value, gradient), change = jax.linearize(jax.value_and_grad(prior), theta)
-        hessian = jax.lax.map(lambda direction: change(direction)[1], directions(theta))
-        return QuadraticModel(
-            local.loss + value,
-            local.size + jnp.abs(value),
-            local.gradient + gradient,
-            local.hessian + hessian,
-            local.fisher,
+        hessian = jax.lax.map(lambda along: change(along)[1], unit_vectors(theta))
+        return model._replace(
+            loss=model.loss + value,
+            magnitude=model.magnitude + jnp.abs(value),
+            gradient=model.gradient + gradient,
+            hessian=model.hessian + hessian,
         )
 
 
@@ -140,15 +142,17 @@ class Firth(Dense):
 class Unrolled(Objective):
     """A few scalar parameters: every sum in one pass over the rows, with no Jacobian stored."""
 
-    function: Function
+    keeps_order: bool  # the function's own sums lose digits in another order
 
     @property
     def sums_in_any_order(self) -> bool:
         """XLA vectorises the pass only if it may reorder every sum, the formulas' own included."""
-        return self.likelihood.is_plain and not self.function.shifts_inputs
+        return self.likelihood.is_plain and not self.keeps_order
 
-    def local(self, theta: Array, rows: Rows, inputs: Any, barrier: Array) -> QuadraticModel:
-        split, size = self.n_auxiliary, len(theta)
+    def at(
+        self, theta: Array, rows: Rows[Array], inputs: PyTree, barrier: Array | float = 0.0
+    ) -> QuadraticModel:
+        split, size = self.likelihood.n_auxiliary, len(theta)
         values = self.function.split(theta[split:])
 
         def predictor(values: Sequence[Array]) -> Array:
@@ -156,40 +160,36 @@ class Unrolled(Objective):
 
         # Where the sum below is not vectorised, logs and exponentials are quicker outside it.
         stored = (lambda array: array) if self.sums_in_any_order else jax.lax.optimization_barrier
-        terms = stored(
-            self.likelihood.terms(rows, theta[:split], stored(predictor(values)), barrier)
-        )
-        first = [partial(first_derivative, predictor, i=i) for i in range(len(values))]
-        slopes = [1.0] * split + [jnp.where(rows.weight > 0, f(values)[0], 0.0) for f in first]
+        eta = stored(predictor(values))
+        terms = stored(self.likelihood.terms(rows, theta[:split], eta, barrier))
+        first = [partial(limit_derivative, predictor, i=i) for i in range(len(values))]
+        J = [1.0] * split + [jnp.where(rows.weight > 0, f(values)[0], 0.0) for f in first]
         channel = [min(j, split) for j in range(size)]
         pairs = [(j, k) for j in range(size) for k in range(j + 1)]
 
-        def product(weights: Array, j: int, k: int) -> Array:
-            return weights[channel[j], channel[k]] * slopes[j] * slopes[k]
+        def gram(weights: Array, j: int, k: int) -> Array:
+            return weights[channel[j], channel[k]] * J[j] * J[k]
 
         def curvature(j: int, k: int) -> Array | float:
             if k < split:
                 return 0.0
-            return terms.score[split] * finite(slope(first[j - split], values, k - split)[0])
-
-        loss, scale, gradient, hessian, fisher = _totals(
-            terms.loss,
-            terms.size,
-            [terms.score[channel[j]] * slopes[j] for j in range(size)],
-            {pair: product(terms.hessian, *pair) + curvature(*pair) for pair in pairs},
-            {pair: product(terms.information, *pair) for pair in pairs},
-        )
+            return terms.score[split] * finite(derivative(first[j - split], values, k - split)[0])
 
         def symmetric(half: dict[tuple[int, int], Array]) -> Array:
             entries = [half[max(j, k), min(j, k)] for j in range(size) for k in range(size)]
             return jnp.stack(entries).reshape(size, size)
 
-        return QuadraticModel(
-            loss, scale, jnp.stack(gradient), symmetric(hessian), symmetric(fisher)
+        loss, magnitude, gradient, *matrices = _totals(
+            terms.loss,
+            terms.magnitude,
+            [terms.score[channel[j]] * J[j] for j in range(size)],
+            {pair: gram(terms.hessian, *pair) + curvature(*pair) for pair in pairs},
+            {pair: gram(terms.fisher, *pair) for pair in pairs},
         )
+        return QuadraticModel(loss, magnitude, jnp.stack(gradient), *map(symmetric, matrices))
 
 
-def _totals(*terms: Any) -> Any:
+def _totals(*terms: PyTree) -> PyTree:
     """The sum of each array, as one reduction so that XLA computes what they share once."""
     zeros = jax.tree.map(lambda _: 0.0, terms)
     return jax.lax.reduce(terms, zeros, partial(jax.tree.map, jax.lax.add), (0,))

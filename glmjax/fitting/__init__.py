@@ -1,4 +1,4 @@
-"""Starts, the one damped Newton loop, its strategies, diagnosis and scheduling."""
+"""From a `Problem` to a `Solution`: start, warm up, search, minimise, gather evidence, diagnose."""
 
 from .dispatch import solve
 from .solution import STATUS_NAMES, Solution, Status

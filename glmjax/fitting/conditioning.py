@@ -1,7 +1,10 @@
-"""Collinear columns dropped and nearly collinear ones made orthogonal, by QR."""
+"""Collinear columns dropped and nearly collinear ones made orthogonal, by QR.
+
+Normal equations square the condition number, and a Householder factorisation does not.
+"""
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,6 +15,7 @@ from ..problem.problem import Problem
 from .information import square_root
 
 _COLLINEAR = 1e-11  # of a column's length, as in R's glm
+_EPSILON = 1e-16  # the relative rounding error of a float64
 
 
 class Conditioned(NamedTuple):
@@ -39,8 +43,7 @@ def condition(problem: Problem) -> Conditioned:
     Members must be alike. A ridge counts as further rows. The coefficient of a column with bounds
     or a lasso must keep its meaning, so that column only loses what the plain ones explain.
     """
-    design, parameters, split = problem.predictor, problem.parameters, problem.n_auxiliary
-    assert isinstance(design, Design)
+    design, parameters, split = problem.design, problem.parameters, problem.n_auxiliary
     is_open = np.all(np.isinf(parameters.lower) & np.isinf(parameters.upper), axis=0)
     ridge, strength = _ridge(problem)
     has_lasso = np.False_ if problem.penalty is None else problem.penalty.l1.any(0)
@@ -102,7 +105,7 @@ def condition(problem: Problem) -> Conditioned:
         penalty=penalty,
         warm_start=None,
     )
-    return Conditioned(conditioned, transform, dropped, 1e-16 * np.abs(magnified).max(initial=1))
+    return Conditioned(conditioned, transform, dropped, _EPSILON * np.abs(magnified).max(initial=1))
 
 
 def _ridge(problem: Problem) -> tuple[NDArray, NDArray]:
@@ -116,7 +119,7 @@ def _ridge(problem: Problem) -> tuple[NDArray, NDArray]:
 
 def independent(columns: NDArray) -> tuple[NDArray, NDArray]:
     """The columns that do not depend on earlier ones, and their triangular factor."""
-    factor: Any = np.linalg.qr(columns, mode="r")
+    factor: NDArray = np.linalg.qr(columns, mode="r")
     lengths, kept = np.linalg.norm(factor, axis=0), np.arange(columns.shape[1])
     while True:
         remainders = np.zeros(len(kept))

@@ -1,46 +1,50 @@
 """Fits by gradients alone: models whose Hessian costs too much, and a user's own optimiser."""
 
 from dataclasses import replace
-from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from .._types import Array, NDArray
-from ..core.matrix_free import Lanes, Loss
-from ..problem.curve import Curve
+from .._types import NDArray
+from ..core.first_order import FirstOrder
+from ..core.loop import Exit
+from ..core.tolerances import SINGULAR
 from ..problem.problem import Problem
 from ..runtime.memory import require_memory
-from ..runtime.schedule import LOCAL, leave_if_stopped, split
-from .curves import _suggestions
-from .descent import Descent, descend, is_stationary
-from .diagnosis import estimated
-from .information import cholesky_root
-from .large_verdict import judge
-from .linear import solve_linear
-from .records import put, take
+from ..runtime.schedule import LOCAL, split
+from .diagnosis import Evidence, status_of
+from .evidence import at_face_value, estimated
+from .linear import fit_linear
+from .matrix_free import MatrixFreeSolver
+from .records import take, updated
 from .solution import Solution, Status
-from .starts import constant_predictor, filled, initial_auxiliary, mean_offset
+from .solver import Run, is_better, is_stationary
+from .starts import plain_start, warm_or_plain_start
 
 MAX_STEPS = 5000  # by default: these steps are cheap, and many
 _MOST_LINEAR = 1000  # parameters, up to which Newton's few steps are quicker
 _MOST_NONLINEAR = 300  # entries of array parameters, each of which costs Newton a pass
-_MOST_EXACT = 3000  # parameters, up to which Newton takes over a fit that is hard
-_ROUND = 300  # steps between two looks at the scale
+_MOST_EXACT, _EXACT_STEPS = 3000, 100  # parameters, up to which Newton takes over a hard fit
+_ROUND = 300  # steps between two looks at the scale, at first; later up to four times as many
 _LANES = 8
 _NEAR = 1e-4  # decrement for each parameter: within a hundredth of a standard error
+_PERFECT = 1e-24  # of the loss's unit: a perfect fit has no rounding to stop at
+_LEAST_SCALE = 1e-6  # of a parameter's peak information, or its steps would grow without end
+_NULL_RESIDUAL, _AWAY_RESIDUAL = 1e-10, 1e-5  # relative, at which conjugate gradients stop
+_INVOLVED = 1e-3  # of a weak direction's largest entry
+_RUNAWAY = 1e4  # times less information along the path than under a constant mean
+_NO_WORSE = 1e-2  # of the dispersion: the loss that going as far again may cost
 
 
 def is_large(problem: Problem) -> bool:
-    size, curve = problem.parameters.size, problem.predictor
+    size = problem.parameters.size
     if size <= _MOST_NONLINEAR or problem.firth:
         return False
-    if not isinstance(curve, Curve):
+    if problem.predictor.is_linear or problem.curve.function.is_linear:
         return size > _MOST_LINEAR
-    if curve.function.linear_entries((False,) * len(curve.function.shapes)).all():
-        return size > _MOST_LINEAR
-    return size - len(curve.model.varying) * len(curve.reading.levels) > _MOST_NONLINEAR
+    return (
+        size - len(problem.curve.model.varying) * len(problem.curve.reading.levels)
+        > _MOST_NONLINEAR
+    )
 
 
 def applies(problem: Problem) -> bool:
@@ -52,100 +56,109 @@ def chunks(problem: Problem) -> list[slice]:
     return [slice(first, first + _LANES) for first in range(0, problem.n_members, _LANES)]
 
 
-def solve_chunk(problem: Problem) -> Solution:
-    lanes, neutral = Lanes(problem), neutral_start(problem)
-    start = neutral if problem.warm_start is None else filled(problem.warm_start, neutral)
-    start = np.clip(start, problem.parameters.lower, problem.parameters.upper)
-    theta, steps = lanes.centred(start), np.zeros(problem.n_members, int)
-    goes_on = np.ones(problem.n_members, bool)
-    if problem.optimizer is not None:
-        near = _NEAR * problem.parameters.size * lanes.dispersion
-        run = _run(
-            lanes, theta, lanes.diagonal(theta), near, steps + problem.max_steps, problem.optimizer
-        )
-        theta, steps, goes_on = run.point.theta, run.steps, ~(run.decrement > near)
-        if not is_large(problem):
-            return _finish_by_newton(problem, lanes.centred(theta, -1), steps, goes_on)
-    limit = min(problem.max_steps, _patience(problem))
-    run, has_arrived = _rounds(lanes, theta, (limit - steps) * goes_on)
-    run = run._replace(steps=run.steps + steps)
-    solution = judge(lanes, run, has_arrived, lanes.centred(neutral))
-    is_hard = np.isin(solution.status, (Status.MAX_STEPS, Status.UNIDENTIFIED, Status.FAILED))
-    if limit < problem.max_steps and is_hard.any():
-        hard = replace(
-            problem, warm_start=solution.theta, max_steps=min(problem.max_steps - limit, 100)
-        )
-        exact = solve_linear(hard.take(np.flatnonzero(is_hard)))
-        put(solution, is_hard, exact._replace(steps=exact.steps + solution.steps[is_hard]))
-    return solution
+def by_optimizer(problem: Problem) -> Run:
+    """The steps of the user's optimiser, until it has come near."""
+    solver, members = MatrixFreeSolver(problem), np.arange(problem.n_members)
+    start = solver.centred(warm_or_plain_start(problem, members))
+    run = solver.approximate(FirstOrder(solver.objective, problem.optimizer)).run(
+        members,
+        start,
+        tolerance=_NEAR * problem.parameters.size * solver.dispersion,
+        unit=problem.total_weight * solver.dispersion,
+        information=solver.diagonal(start),
+    )
+    return run._replace(theta=solver.centred(run.theta, -1))
+
+
+def fit_large(problem: Problem) -> Evidence:
+    """By L-BFGS, from where any optimiser of the user's has come near."""
+    solver, members = MatrixFreeSolver(problem), np.arange(problem.n_members)
+    limit = np.full(len(members), min(problem.max_steps, _patience(problem)))
+    if problem.optimizer is None:
+        start, steps = warm_or_plain_start(problem, members), np.zeros(len(members))
+    else:
+        first = by_optimizer(problem)
+        start, steps, limit = first.theta, first.steps, np.where(is_stationary(first), limit, 0)
+    run = _rounds(solver, solver.centred(start), steps, limit)
+    evidence = _examine(solver, run)
+    is_hard = np.isin(status_of(evidence), (Status.MAX_STEPS, Status.UNIDENTIFIED, Status.FAILED))
+    if (left := problem.max_steps - _patience(problem)) <= 0 or not is_hard.any():
+        return evidence
+    hard = replace(problem, warm_start=evidence.theta, max_steps=min(left, _EXACT_STEPS))
+    exact = fit_linear(hard.take(np.flatnonzero(is_hard)))
+    return updated(evidence, is_hard, exact._replace(steps=exact.steps + evidence.steps[is_hard]))
 
 
 def _patience(problem: Problem) -> int:
     """The steps after which Newton's method, where it is within reach, would have cost less."""
-    size, penalty = problem.parameters.size, problem.penalty
-    is_plain = not isinstance(problem.predictor, Curve) and problem.optimizer is None
-    is_smooth = penalty is None or not penalty.l1.any()
+    size, is_smooth = problem.parameters.size, not problem.strengths[0].any()
+    is_plain = problem.predictor.is_linear and problem.optimizer is None
     in_reach = is_plain and is_smooth and size <= min(_MOST_EXACT, problem.n_rows)
     return max(size, _MOST_LINEAR) if in_reach else problem.max_steps
 
 
-def neutral_start(problem: Problem) -> NDArray:
-    """What the user and the model give; else a constant mean, or ones in a curve."""
-    predictor, parameters = problem.predictor, problem.parameters
-    coef = np.zeros((problem.n_members, parameters.size - problem.n_auxiliary))
-    given = [parameters.start]
-    if isinstance(predictor, Curve):
-        coef, given = coef + 1, _suggestions(problem, np.arange(problem.n_members)) or given
-    elif predictor.has_intercept:
-        coef[:, :: predictor.width] = constant_predictor(problem) - mean_offset(problem.rows)
-    start = filled(given[0], np.hstack([initial_auxiliary(problem), coef]))
-    return np.clip(start, parameters.lower, parameters.upper)
-
-
-def _run(
-    lanes: Lanes,
-    theta: NDArray,
-    scale: NDArray,
-    tolerance: NDArray,
-    max_steps: NDArray,
-    optimizer: Any = None,
-) -> Descent:
-    unit = lanes.problem.total_weight * lanes.dispersion
-    return lanes.map(descend, theta, scale, unit, tolerance, max_steps, settings=(optimizer,))  # type: ignore[no-any-return]
-
-
-def _rounds(lanes: Lanes, theta: NDArray, max_steps: NDArray) -> tuple[Descent, NDArray]:
-    """L-BFGS until the score is zero on a scale taken at that very point; and where it is."""
-    problem = lanes.problem
-    # With no events or a perfect fit, rounding gives no scale to stop at.
-    tolerance = 1e-14 * problem.is_silent + 1e-24 * problem.total_weight * lanes.dispersion
-    steps, peak = np.zeros(len(theta), int), np.zeros(theta.shape)
-    goes_on = np.ones(len(theta), bool)
+def _rounds(solver: MatrixFreeSolver, theta: NDArray, steps: NDArray, limit: NDArray) -> Run:
+    """L-BFGS until the gradient is zero on a scale taken at that very point."""
+    members, unit = np.arange(len(theta)), solver.problem.total_weight * solver.dispersion
+    peak, goes_on, last = np.zeros(theta.shape), np.ones(len(theta), bool), None
     while goes_on.any():
-        leave_if_stopped()
-        scale = lanes.diagonal(theta)
-        peak = np.maximum(peak, scale)
-        allowed = np.minimum(max_steps - steps, np.minimum(_ROUND + steps, 4 * _ROUND)) * goes_on
-        run = _run(lanes, theta, np.maximum(scale, 1e-6 * peak), tolerance, allowed)
-        theta, steps, goes_on = run.point.theta, steps + run.steps, run.steps > 0
-    # No step lowers the loss, and none is promised that rounding would let it show.
-    likelihood = run.point.rounding * np.where(steps < max_steps, 1e4, 1)
-    return run._replace(steps=steps), is_stationary(run.decrement, likelihood, tolerance)
+        diagonal = solver.diagonal(theta)
+        peak = np.maximum(peak, diagonal)
+        allowed = np.clip(limit - steps, 0, np.minimum(_ROUND + steps, 4 * _ROUND))
+        run = solver.run(
+            members,
+            theta,
+            tolerance=_PERFECT * unit,
+            max_steps=allowed * goes_on,
+            unit=unit,
+            information=np.maximum(diagonal, _LEAST_SCALE * peak),
+        )
+        theta, steps = run.theta, steps + run.steps
+        has_gained = (run.exit == Exit.LIMIT) | (last is None or is_better(run, last))
+        # A member that is done keeps the exit of its last round.
+        exit = run.exit if last is None else np.where(goes_on, run.exit, last.exit)
+        last, goes_on = run._replace(exit=exit, steps=steps), (run.steps > 0) & has_gained
+    assert last is not None
+    return last
 
 
-def _finish_by_newton(
-    problem: Problem, theta: NDArray, steps: NDArray, is_near: NDArray
-) -> Solution:
-    """The last digits and the verdict where the optimiser came near; elsewhere it has failed."""
-    from .dispatch import solve
+def _examine(solver: MatrixFreeSolver, run: Run) -> Evidence:
+    """Find collinearity and separation by conjugate gradients, which cost about one more fit."""
+    problem, members, theta = solver.problem, np.arange(len(run.theta)), run.theta
+    evidence = at_face_value(problem, members, run._replace(polished=solver.centred(theta, -1)))
+    has_ridge = (problem.strengths[1] > 0) & (solver.data.penalty_matrix is None)
+    suspects = estimated(problem, members, evidence.theta) & ~evidence.at_bound & ~has_ridge
+    if not (suspects := suspects & is_stationary(run)[:, None]).any():
+        return evidence
+    neutral = solver.centred(plain_start(problem, members))
+    diagonal, unit = solver.diagonal(neutral), solver.dispersion
+    root = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
+    scale = suspects * (diagonal > 0) / root
 
-    problem = replace(problem, optimizer=None, warm_start=theta)
-    if isinstance(problem.predictor, Curve) and problem.search is not False:
-        is_near = is_near | np.isnan(problem.parameters.start[:, problem.n_auxiliary :]).any(1)
-    solution = solve(replace(problem, max_steps=0, search=False))
-    if is_near.any():
-        put(solution, is_near, solve(problem.take(np.flatnonzero(is_near))))
-    return solution._replace(steps=solution.steps + steps)
+    def involved(direction: NDArray) -> NDArray:
+        size = np.abs(solver.centred(direction * scale, -1) * root)
+        return size > _INVOLVED * np.abs(direction).max(1, keepdims=True)
+
+    # What no data see of a random move lies in the null space.
+    random = np.random.default_rng(0).standard_normal(theta.shape[1])
+    point = neutral if problem.predictor.is_linear else theta
+    null, cost = solver.unseen_part(point, scale, random, _NULL_RESIDUAL)
+    length = np.vecdot(null, null)
+    is_flat = (length > _NULL_RESIDUAL) & (cost * SINGULAR < length)
+
+    # A fit that runs away has gone far in a direction that it no longer sees, and can go on.
+    away, cost = solver.unseen_part(theta, scale, (theta - neutral) * root, _AWAY_RESIDUAL)
+    neutral_cost = solver.unseen_part(neutral, scale, away, np.inf)[1]
+    is_diverged = (neutral_cost > unit) & (neutral_cost > _RUNAWAY * cost)
+    if is_diverged.any():
+        further = solver.evaluate(members, theta + away * scale)
+        is_diverged &= further.loss <= run.loss + _NO_WORSE * unit
+    return evidence._replace(
+        is_flat=is_flat,
+        runaway=is_diverged[:, None] & involved(away),
+        undetermined=is_flat[:, None] & involved(null),
+        dropped=suspects & (diagonal == 0) & (theta == 0),
+    )
 
 
 def covariance_root(problem: Problem, solution: Solution) -> NDArray:
@@ -161,13 +174,5 @@ def covariance_root(problem: Problem, solution: Solution) -> NDArray:
 
 def _root(batch: tuple[Problem, Solution], members: slice) -> NDArray:
     problem, solution = batch[0].take(members), take(batch[1], members)
-    free = estimated(problem, np.arange(problem.n_members), solution) & ~solution.dropped  # type: ignore[arg-type]
-    lanes = Lanes(problem)
-    root = cholesky_root(lanes.map(_information, lanes.centred(solution.theta)), free)
-    return lanes.centred(root[0].T, -1).T[None]
-
-
-def _information(loss: Loss, theta: Array) -> Array:
-    times = loss.information(theta, not loss.likelihood.family.has_expected_information)
-    entries = jnp.arange(len(theta))
-    return jax.lax.map(lambda j: times((entries == j).astype(float)), entries, batch_size=64)
+    free = estimated(problem, np.arange(problem.n_members), solution.theta) & ~solution.dropped
+    return MatrixFreeSolver(problem).inverse_root(solution.theta, free)

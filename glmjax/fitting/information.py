@@ -1,65 +1,36 @@
 """Inverses of information matrices, whatever the parameters' units and however singular."""
 
-import math
-
 import numpy as np
 
 from .._types import NDArray
-from ..core.step import RIDGE
+from ..core.tolerances import JITTER
 
-ILL_CONDITIONED = 1e7  # variance inflation that costs half the digits
-SINGULAR = 1e12
+UNKNOWN = 1e140  # a standard error that stands for no information; its square is still finite
 
 
 def diagonal(matrices: NDArray) -> NDArray:
     return matrices.diagonal(0, -2, -1)
 
 
-def _standardised(matrices: NDArray, free: NDArray) -> tuple[NDArray, NDArray]:
-    """With a unit diagonal and the rows that are not free cleared; and the factors that did it."""
-    size, information = matrices.shape[-1], diagonal(matrices)
-    usable = free & (information > 1e-280) & (information < np.inf)
-    scale = np.where(usable, information, np.inf) ** -0.5
-    unit = matrices * scale[:, :, None] * scale[:, None, :]
-    if not math.isfinite(unit.sum()):
-        unit = np.nan_to_num(unit, posinf=0.0, neginf=0.0)
-    unit.reshape(-1, size * size)[:, :: size + 1] = 1 + RIDGE
-    scale[free ^ usable] = 1e140
-    return unit, scale
-
-
-def cholesky_root(matrices: NDArray, free: NDArray) -> NDArray:
-    """R with R Rᵀ the inverse over the `free` entries: L⁻ᵀ, for the Cholesky factor L.
-
-    It is zero in the other entries, and vast or NaN where nothing is known.
-    """
-    unit, scale = _standardised(matrices, free)
-    if len(unit) > 64 and unit.shape[1] <= 8:
-        return scale[:, :, None] * _factor_together(unit)
-    try:
-        return scale[:, :, None] * np.linalg.inv(np.linalg.cholesky(unit, upper=True))
-    except np.linalg.LinAlgError:
-        return inverse_root(matrices, free)
-
-
-def _factor_together(matrices: NDArray) -> NDArray:
-    """L⁻ᵀ by elimination, with the members last. LAPACK takes them one by one, under a lock."""
-    table = matrices.transpose(1, 2, 0).copy()
-    for j in range(len(table)):
-        root = np.sqrt(table[j, j])
-        column = table[j + 1 :, j] / root
-        table[j:, j], table[j, j] = 0.0, 1.0
-        table[j] /= root
-        table[j + 1 :] -= column[:, None] * table[j]
-        table[j, j + 1 :] = 0.0
-    return table.transpose(2, 1, 0)
-
-
 def inverse_root(matrices: NDArray, free: NDArray) -> NDArray:
-    """Like `cholesky_root`. Slower, but sound where a matrix is singular or indefinite."""
-    unit, scale = _standardised(matrices, free)
+    """R with R Rᵀ the inverse over the `free` entries, by eigenvectors on a unit diagonal.
+
+    Unlike the core's, by Cholesky, it is sound where a matrix is singular or indefinite. It is zero
+    in the other entries, and vast where nothing is known.
+    """
+    size, information = matrices.shape[-1], diagonal(matrices)
+    usable = free & (information > UNKNOWN**-2) & (information < np.inf)
+    scale = np.where(usable, information, np.inf) ** -0.5
+    unit = np.nan_to_num(matrices * scale[:, :, None] * scale[:, None, :], posinf=0.0, neginf=0.0)
+    unit[:, range(size), range(size)] = 1 + JITTER
+    scale[free ^ usable] = UNKNOWN
     values, vectors = np.linalg.eigh(unit)
-    return scale[:, :, None] * vectors / np.sqrt(np.maximum(values - RIDGE, RIDGE))[:, None, :]
+    return scale[:, :, None] * vectors / np.sqrt(np.maximum(values - JITTER, JITTER))[:, None, :]
+
+
+def is_unknown(root: NDArray) -> NDArray:
+    """The parameters of which `inverse_root` found no information at all."""
+    return np.abs(root).max(2) > UNKNOWN ** (3 / 4)
 
 
 def variances(root: NDArray) -> NDArray:
@@ -82,7 +53,7 @@ def square_root(matrices: NDArray) -> NDArray:
 
 def inflation(variance: NDArray, matrices: NDArray) -> NDArray:
     """Each variance over what it would be if the other parameters were known."""
-    return np.where(variance >= 1e279, np.inf, variance * np.abs(diagonal(matrices)))
+    return np.where(variance >= UNKNOWN**2 / 10, np.inf, variance * np.abs(diagonal(matrices)))
 
 
 def spread(root: NDArray, matrices: NDArray) -> NDArray:

@@ -1,4 +1,8 @@
-"""Fits of a linear predictor: starts, exact passes, separation and collinearity."""
+"""Fits of a linear predictor, and the evidence of separation and collinearity in them.
+
+Both make the information singular. Collinearity does so under a constant mean too, where the
+information shows the design alone. Separation (Albert and Anderson 1984) does so only at the end.
+"""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -6,205 +10,148 @@ from typing import NamedTuple
 import numpy as np
 
 from .._types import NDArray
-from ..core.loop import Exit, Run
+from ..core.loop import Exit
+from ..core.tolerances import EQUAL, ILL_CONDITIONED, SINGULAR
 from ..problem.arrays import pick
-from ..problem.design import Design
 from ..problem.problem import Problem
 from .conditioning import are_alike, condition
-from .diagnosis import estimated, first_verdict, information, is_stationary, mark, unsettled
-from .edge import can_cross_edge, mark_edge, settle_on_edge
-from .information import ILL_CONDITIONED, SINGULAR, inflation, inverse_root, spread, variances
-from .records import put, take
-from .solution import Solution, Status
-from .solver import Solver, continued
-from .starts import constant_predictor, filled, initial_auxiliary, mean_offset, to_predictor
-from .steering import approach
+from .diagnosis import Evidence
+from .edge import settle_on_edge, with_edge
+from .evidence import at_face_value, estimated, information, is_doubtful, one_step_further
+from .information import inflation, inverse_root, spread, variances
+from .records import improved, join, take, updated
+from .solver import Run, Solver, is_stationary
+from .starts import neutral_start, regression_start, warm_or_plain_start
+from .strategy import Sizes
+from .warm_up import warm_up
 
 _RUNAWAY = 1e4  # times the variance under a constant mean
+_HALTED = 1e6  # the same, at least, where the columns' rounding has stopped a runaway
+_MANY_LANES, _STEPS_TOGETHER = 16, 3  # beyond these, a pass is dear and most members are done
+_STRAGGLERS = Sizes(8, 32, 32)  # the same few programs serve any number of them
 
 
-class _Roots(NamedTuple):
-    """Square roots of covariances, which change coordinates without cancellation."""
+class _Growth(NamedTuple):
+    """Of the covariance, from a constant mean to the fit."""
 
-    final: NDArray
-    neutral: NDArray  # under a constant mean
-    growth: NDArray  # of the total variance, from the one to the other
+    neutral_root: NDArray
+    total: NDArray  # over all directions
     is_diverged: NDArray
 
 
-def solve_linear(problem: Problem) -> Solution:
-    return _solve(problem, attempt=0)[0]
+def fit_linear(problem: Problem) -> Evidence:
+    return _fit(problem, attempt=0)[0]
 
 
-def _solve(problem: Problem, attempt: int) -> tuple[Solution, _Roots | None]:
+def _fit(problem: Problem, attempt: int) -> tuple[Evidence, _Growth | None]:
     """Attempt 0 takes the design as it is, 1 has it conditioned for all, 2 for this member."""
     solver, members = Solver(problem), np.arange(problem.n_members)
-    run = _descend(solver, _neutral_start(problem))
-    on_edge = settle_on_edge(solver, members, run)
-    solution, is_doubtful = first_verdict(problem, members, run)
-    is_doubtful |= on_edge
+    run, on_edge = settle_on_edge(solver, members, _minimise(solver))
+    evidence, needs_a_look = at_face_value(problem, members, run), is_doubtful(run) | on_edge
     if problem.firth:  # collinear columns make its prior infinite
-        is_doubtful |= run.exit == Exit.INVALID
+        needs_a_look |= run.exit == Exit.INVALID
     if problem.firth_entries is not None:  # a held column too can cost the prior its digits
         variance = variances(inverse_root(run.fisher, _in_play(problem, members, run)))
-        is_doubtful |= (inflation(variance, run.fisher) > ILL_CONDITIONED).any(1)
-    if not attempt and not is_doubtful.any():
-        return solution, None
-    doubtful = members if attempt else members[is_doubtful]
-    part, roots = _examine(solver, doubtful, take(run, doubtful), take(solution, doubtful), attempt)
-    if not attempt:
-        _name_causes(part, roots)
-    put(solution, doubtful, part)
-    mark_edge(solution, run, on_edge, problem, members)
-    return solution, roots
+        needs_a_look |= (inflation(variance, run.fisher) > ILL_CONDITIONED).any(1)
+    if not len(chosen := members if attempt else members[needs_a_look]):
+        return evidence, None
+    part, growth = _examine(solver, chosen, take(run, chosen), take(evidence, chosen), attempt)
+    if not attempt:  # only now are the parameters the user's own
+        ratio = np.nan_to_num(variances(part.root) / variances(growth.neutral_root))
+        is_fastest = ratio >= np.minimum(ratio.max(1, keepdims=True), _RUNAWAY)
+        part = part._replace(runaway=growth.is_diverged[:, None] & is_fastest)
+    return with_edge(problem, members, run, on_edge, updated(evidence, chosen, part)), growth
 
 
-def _neutral_start(problem: Problem, is_needed: bool = False) -> NDArray:
-    """A constant mean. With no intercept: zeros, or where those will not do, the nearest thing."""
-    design = problem.predictor
-    assert isinstance(design, Design)
-    coef = np.zeros((problem.n_members, design.n_predictors, design.width))
-    offset = mean_offset(problem.compact_rows, problem.link.name == "log")
-    level = constant_predictor(problem) - offset
-    is_needed = is_needed or can_cross_edge(problem) or problem.link.name.startswith("inverse")
-    if design.has_intercept:
-        coef[:, :, 0] = level
-    elif design.width and is_needed:
-        ones = np.array([_least_squares(m, np.ones(design.n_rows)) for m in design.matrices()])
-        coef[:] = level[:, :, None] * ones[:, None]
-    return np.concatenate([initial_auxiliary(problem), coef.reshape(len(coef), -1)], axis=1)
-
-
-def _least_squares(columns: NDArray, target: NDArray) -> NDArray:
-    lengths = np.maximum(np.linalg.norm(columns, axis=1), 1e-300)
-    return np.linalg.lstsq(columns.T / lengths, target, rcond=1e-9)[0] / lengths
-
-
-def _fitted_start(problem: Problem, member: int, neutral: NDArray) -> NDArray:
-    """Least squares on the link scale, around what is fixed: for when other starts fail."""
-    part, split = problem.take(np.array([member])), problem.n_auxiliary
-    assert isinstance(part.predictor, Design)
-    rows, is_fixed = part.rows, part.parameters.is_fixed[0, split:]
-    used, columns = rows.weight[0] > 0, part.predictor.matrices()[0]
-    target = to_predictor(part, (rows.y + part.mean_response[:, None]) / 2)[0]
-    target = target - (0 if rows.offset is None else rows.offset[0])
-    coef = np.where(is_fixed, part.parameters.lower[0, split:], 0.0)
-    coef[~is_fixed] = _least_squares(columns[~is_fixed][:, used], (target - coef @ columns)[used])
-    return np.concatenate([neutral[:split], coef])
-
-
-def _descend(solver: Solver, neutral: NDArray) -> Run:
-    problem, members = solver.problem, np.arange(len(neutral))
-    given = (
-        problem.parameters.start
-        if problem.warm_start is None
-        else filled(problem.warm_start, problem.parameters.start)
-    )
-    start, steps, peak = approach(solver, filled(given, neutral))
-    run = _finish(solver, start, steps)
-    run.peak[:] = np.fmax(run.peak, peak)
+def _minimise(solver: Solver) -> Run:
+    """From the given start; where that fails from a constant mean, and then from a regression."""
+    problem, members = solver.problem, np.arange(solver.problem.n_members)
+    start, steps, peak = warm_up(solver, warm_or_plain_start(problem, members))
+    run = _exact_passes(solver, start, steps, peak)
     if is_stationary(run).all():
         return run
-    was_moved = ~(np.isnan(given) | problem.parameters.is_fixed).all(1) | (steps > 0)
-    for is_last in (False, True):
-        lost = members[run.exit == Exit.INVALID if is_last else ~is_stationary(run) & was_moved]
-        if not len(lost) or (is_last and problem.family.is_categorical):
-            continue
-        starts = [_fitted_start(problem, m, neutral[m]) for m in lost] if is_last else neutral[lost]
-        again = solver.run(lost, np.asarray(starts))
-        is_better = again.loss < run.loss[lost]
-        put(run, lost[is_better], take(again, is_better))
+    neutral = problem.parameters.clipped(neutral_start(problem))
+    was_moved = ((start != neutral) & ~problem.parameters.is_fixed).any(1)
+    if len(lost := members[~is_stationary(run) & was_moved]):
+        again = solver.run(lost, neutral[lost])
+        run = improved(run, lost, again, again.loss < run.loss[lost])
+    if len(lost := members[run.exit == Exit.INVALID]) and not problem.family.is_categorical:
+        again = solver.run(lost, np.array([regression_start(problem, member) for member in lost]))
+        run = improved(run, lost, again, again.loss < run.loss[lost])
     return run
 
 
-def _finish(solver: Solver, start: NDArray, steps: NDArray) -> Run:
-    """Run to the end. Where passes are dear, the last few members go on in fewer lanes."""
+def _exact_passes(solver: Solver, start: NDArray, steps: NDArray, peak: NDArray) -> Run:
+    """Where passes are dear, the last few members go on in fewer lanes."""
     problem, members = solver.problem, np.arange(len(start))
-    is_wide = solver.sizes.lanes == solver.sizes.members > 16
-    left = problem.max_steps - steps
-    run = solver.run(members, start, max_steps=np.minimum(left, 3) if is_wide else left)
-    run.steps[:] += steps
-    if not is_wide:
+    is_wide, left = (
+        solver.sizes.lanes == solver.sizes.members > _MANY_LANES,
+        problem.max_steps - steps,
+    )
+    left = np.minimum(left, _STEPS_TOGETHER) if is_wide else left
+    run = solver.run(members, start, max_steps=left, information=peak)
+    run = run._replace(steps=run.steps + steps)
+    if not len(going := members[(run.exit == Exit.LIMIT) & (run.steps < problem.max_steps)]):
         return run
-    going = members[(run.exit == Exit.LIMIT) & (run.steps < problem.max_steps)]
-    if len(going):
-        rest = Solver(problem.take(going), lanes=8) if 2 * len(going) < len(members) else solver
-        places = going if rest is solver else np.arange(len(going))
-        more = rest.run(places, run.theta[going], max_steps=problem.max_steps - run.steps[going])
-        put(run, going, continued(take(run, going), more))
-    return run
+    places = going
+    if 2 * len(going) < len(members):
+        solver, places = Solver(problem.take(going), _STRAGGLERS), np.arange(len(going))
+    return updated(run, going, solver.resume(places, take(run, going), problem.max_steps))
 
 
-def _information_at_rest(solver: Solver, members: NDArray) -> NDArray:
-    """Under a constant mean, where it shows the design alone."""
+def _neutral_information(solver: Solver, members: NDArray) -> NDArray:
     problem = solver.problem
     if (offset := problem.observations.offset) is not None:
         observations = replace(problem.observations, offset=np.zeros_like(offset))
         solver = Solver(replace(problem, observations=observations))
-    start = _neutral_start(solver.problem, is_needed=problem.predictor.is_shared)
+    start = neutral_start(solver.problem, is_needed=problem.predictor.is_shared)
     return information(problem, solver.evaluate(members, start[members]))
 
 
 def _in_play(problem: Problem, members: NDArray, run: Run) -> NDArray:
-    free = estimated(problem, members, run)
+    free = estimated(problem, members, run.theta)
     return free if problem.firth_entries is None else free | pick(problem.firth_entries, members)
 
 
 def _examine(
-    solver: Solver, members: NDArray, run: Run, solution: Solution, attempt: int
-) -> tuple[Solution, _Roots]:
+    solver: Solver, members: NDArray, run: Run, evidence: Evidence, attempt: int
+) -> tuple[Evidence, _Growth]:
     """Tell a design that is collinear from estimates that run away, and mend the first."""
     problem = solver.problem
-    free = _in_play(problem, members, run)
-    at_rest = _information_at_rest(solver, members)
-    loose = unsettled(solver, members, run)
-    final, neutral = inverse_root(information(problem, run), free), inverse_root(at_rest, free)
-    growth = spread(final, at_rest)
-    roots = _Roots(final, neutral, growth, loose.any(1) & (growth > _RUNAWAY))
-    solution.theta[is_stationary(run)] = run.theta[is_stationary(run)]
-    inflated = inflation(variances(neutral), at_rest)
-    solution.undetermined[:] = inflated > SINGULAR
-    solution.status[is_stationary(run) & (loose & solution.undetermined).any(1)] = (
-        Status.UNIDENTIFIED
+    free, neutral = _in_play(problem, members, run), _neutral_information(solver, members)
+    loose, run = one_step_further(solver, members, run)
+    root, neutral_root = inverse_root(information(problem, run), free), inverse_root(neutral, free)
+    total, inflated = spread(root, neutral), inflation(variances(neutral_root), neutral)
+    growth = _Growth(neutral_root, total, loose.any(1) & (total > _RUNAWAY))
+    evidence = evidence._replace(
+        theta=run.theta,
+        root=root,
+        is_flat=is_stationary(run) & (loose & (inflated > SINGULAR)).any(1),
+        undetermined=inflated > SINGULAR,
     )
-
-    ill = np.flatnonzero((inflated > ILL_CONDITIONED).any(1))
-    if attempt < 2 and len(ill):
-        is_one_group = not attempt and are_alike(problem.take(members[ill]))
-        groups = [ill] if is_one_group else np.split(ill, len(ill))
-        for group in groups:
-            part, part_roots = _solve_conditioned(
-                problem.take(members[group]), 2 if len(group) == 1 else 1
-            )
-            put(solution, group, part)
-            put(roots, group, part_roots)
-    return solution, roots
+    if attempt == 2 or not len(ill := np.flatnonzero((inflated > ILL_CONDITIONED).any(1))):
+        return evidence, growth
+    is_one_group = not attempt and are_alike(problem.take(members[ill]))
+    groups = [ill] if is_one_group else np.split(ill, len(ill))
+    parts = [_fit_conditioned(problem.take(members[group])) for group in groups]
+    mended, mended_growth = (join(list(some)) for some in zip(*parts, strict=True))
+    return updated(evidence, ill, mended), updated(growth, ill, mended_growth)
 
 
-def _solve_conditioned(problem: Problem, attempt: int) -> tuple[Solution, _Roots]:
+def _fit_conditioned(problem: Problem) -> tuple[Evidence, _Growth]:
     conditioned, transform, dropped, rounding = condition(problem)
-    solution, roots = _solve(conditioned, attempt)
-    assert roots is not None
-    if problem.firth:  # the determinant in its prior has the units of the columns
-        solution.loss[:] += np.linalg.slogdet(transform)[1]
-    solution = solution._replace(
-        theta=solution.theta @ transform.T, dropped=solution.dropped | dropped
+    evidence, growth = _fit(conditioned, attempt=2 if problem.n_members == 1 else 1)
+    assert growth is not None
+    # The determinant in Firth's prior has the units of the columns.
+    units = np.linalg.slogdet(transform)[1] if problem.firth else 0.0
+    evidence = evidence._replace(
+        loss=evidence.loss + units,
+        theta=evidence.theta @ transform.T,
+        root=transform @ evidence.root,
+        dropped=evidence.dropped | dropped,
     )
-    # The columns' rounding can halt a runaway just short of infinity.
-    is_halted = problem.family.reaches_edge & (roots.growth > max(1e6, 1e-3 / rounding))
-    final, neutral = transform @ roots.final, transform @ roots.neutral
-    return solution, _Roots(final, neutral, roots.growth, roots.is_diverged | is_halted)
-
-
-def _name_causes(solution: Solution, roots: _Roots) -> None:
-    solution.root[:] = roots.final
-    mark(
-        solution,
-        solution.dropped.any(1) & (solution.status <= Status.BOUNDARY),
-        Status.UNIDENTIFIED,
-        solution.dropped,
+    # A runaway stops once its variance has grown to about the inverse of the columns' rounding.
+    is_halted = problem.family.reaches_edge & (growth.total > max(_HALTED, 1 / (EQUAL * rounding)))
+    return evidence, _Growth(
+        transform @ growth.neutral_root, growth.total, growth.is_diverged | is_halted
     )
-    solution.undetermined[:] |= solution.dropped
-    growth = np.nan_to_num(variances(roots.final) / variances(roots.neutral))
-    runs_away = growth >= np.minimum(growth.max(1, keepdims=True), _RUNAWAY)
-    mark(solution, roots.is_diverged, Status.DIVERGED, runs_away)

@@ -1,25 +1,34 @@
 """Named tuples of arrays that share a first axis, handled as one."""
 
-from typing import Any, TypeVar
-
+import jax
 import numpy as np
 
-Record = TypeVar("Record", bound=Any)
+from .._types import NDArray
+from ..core.tables import Record
 
 
-def take(record: Record, index: Any) -> Record:
-    """Those entries of each array in a named tuple."""
-    return record._make(None if field is None else field[index] for field in record)
-
-
-def put(record: Record, index: Any, part: Record) -> None:
-    for field, values in zip(record, part, strict=True):
-        if field is not None:
-            field[index] = values
+def take(record: Record, index: NDArray | slice | int) -> Record:
+    return jax.tree.map(lambda array: array[index], record)
 
 
 def join(records: list[Record]) -> Record:
     if len(records) == 1:
         return records[0]
-    fields = zip(*records, strict=True)
-    return records[0]._make(None if f[0] is None else np.concatenate(f) for f in fields)
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *records)
+
+
+def updated(record: Record, index: NDArray, part: Record) -> Record:
+    """A copy with `part` at `index`. What is None in `record` stays so."""
+
+    def with_values(array: NDArray | None, values: NDArray) -> NDArray | None:
+        if array is not None:
+            array = array.copy()
+            array[index] = values
+        return array
+
+    return record._make(map(with_values, record, part)) if len(part[0]) else record
+
+
+def improved(record: Record, index: NDArray, part: Record, is_better: NDArray) -> Record:
+    """`updated` where `is_better`, a mask over `part`."""
+    return updated(record, index[is_better], take(part, is_better))

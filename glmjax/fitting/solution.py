@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._types import NDArray
+from .information import is_unknown
 
 
 class Status(IntEnum):
@@ -22,7 +23,7 @@ STATUS_NAMES = np.array([status.name.lower() for status in Status])
 
 
 class Solution(NamedTuple):
-    """Members first; parameters as in `Parameters`, the family's shapes leading."""
+    """Members first; parameters as in `Parameters`, the family's auxiliary ones leading."""
 
     status: NDArray
     steps: NDArray
@@ -43,21 +44,21 @@ class Solution(NamedTuple):
 
     @property
     def is_uninformed(self) -> NDArray:
-        """The finite parameters that move no row in use, for which the root holds 1e140."""
+        """The finite parameters that move no row in use."""
         is_loose = self.undetermined & ~self.runaway
         if self.root is None or not is_loose.any():
             return np.zeros_like(is_loose)
-        return is_loose & (np.abs(self.root).max(2) > 1e100)
+        return is_loose & is_unknown(self.root)
 
     @classmethod
-    def empty(cls, n_members: int, size: int, status: Status) -> "Solution":
+    def empty(cls, n_members: int, size: int, status: Status, has_root: bool = True) -> "Solution":
         at_bound, runaway, dropped = np.zeros((3, n_members, size), bool)
         return cls(
             np.full(n_members, status, np.int8),
             np.zeros(n_members, int),
             np.full(n_members, np.nan),
             np.full((n_members, size), np.nan),
-            np.full((n_members, size, size), np.nan),
+            np.full((n_members, size, size), np.nan) if has_root else None,  # type: ignore[arg-type]
             at_bound,
             runaway,
             np.ones((n_members, size), bool),
@@ -68,4 +69,6 @@ class Solution(NamedTuple):
         """With each member's parameters in its row of `order`."""
         names = ("theta", "at_bound", "runaway", "undetermined", "dropped")
         vectors = {name: np.take_along_axis(getattr(self, name), order, 1) for name in names}
-        return self._replace(root=np.take_along_axis(self.root, order[:, :, None], 1), **vectors)
+        if self.root is not None:
+            vectors["root"] = np.take_along_axis(self.root, order[:, :, None], 1)
+        return self._replace(**vectors)

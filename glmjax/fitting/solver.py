@@ -1,93 +1,120 @@
-"""A chunk of members on the device, with the strategy and the sizes that suit it."""
+"""A chunk of members on the device, and the calls that run tasks on them."""
 
 from contextlib import AbstractContextManager, nullcontext
+from copy import copy
 from functools import partial
-from typing import Any
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 
-from .._types import NDArray
-from ..core.blocked import Blocked, Shared
+from .._types import Array, NDArray
+from ..compiling import ANY_ORDER, ONE_THREAD, QUICK_COMPILING, WIDE_VECTORS, compiled
+from ..core import loop
+from ..core.direction import Direction, Task
 from ..core.likelihood import Rows
-from ..core.loop import Run, Settings, Task, minimise, unpack, width
+from ..core.loop import Exit, Program
+from ..core.newton import FIRST_DAMPING, Newton
 from ..core.objectives import Data
-from ..problem.arrays import pad, padded_in_place, padded_size, pick
-from ..problem.curve import Curve
-from ..problem.design import Design
+from ..core.tables import from_rows, width
+from ..core.tolerances import EQUAL
+from ..problem.arrays import pad, pick
 from ..problem.problem import Problem
 from ..runtime.schedule import launch, meanwhile
-from .records import put
 from .strategy import Sizes, choose_objective, sizes
 
-_WORTH_THREADS = 2**16  # rows x parameters
+Run = loop.Run[NDArray]  # with the tasks on the first axis
+
+_WORTH_THREADS = 2**16  # rows x parameters of a lone fit
+_WORTH_A_TRANSFER = 2**21  # bytes; less travels with each call
 _FEW_TASKS = 2**11  # the most that a call on a CPU takes
-_STARTED: set[int] = set()
+_NO_EVENTS = 1e-14  # a tolerance for a loss that falls to zero, where rounding sets no scale
+_LONG_STRETCH, _STRETCHES_LEFT = 60, 10  # steps; and how many more such gains a run may yet make
+_STARTED: set[int] = set()  # programs that this process has begun to compile
 
 
-def continued(first: Run, second: Run) -> Run:
-    """What a long stretch has gained says more of what is left than one decrement does."""
-    gain = np.where(second.steps >= 60, first.loss - second.loss, np.inf)
-    return second._replace(
-        steps=first.steps + second.steps,
-        decrement=np.minimum(second.decrement, 10 * gain),
-        peak=np.maximum(first.peak, second.peak),
-    )
+def is_stationary(run: Run) -> NDArray:
+    return run.exit <= Exit.FLAT
+
+
+def is_better(new: Run, old: Run) -> NDArray:
+    """By more than rounding, so that the first of two mirror images stays."""
+    return new.loss < np.where(np.isfinite(old.loss), old.loss - EQUAL * old.rounding, np.inf)
+
+
+class _Build(NamedTuple):
+    """A program, and how XLA compiles it on a CPU."""
+
+    program: Program
+    has_threads: bool  # otherwise every core has a chunk, or threads cost more than they save
+    in_any_order: bool
+
+    @property
+    def compiler_options(self) -> dict[str, object]:
+        is_plain = self.program.direction.objective.likelihood.is_plain
+        return {
+            **WIDE_VECTORS,
+            **(QUICK_COMPILING if is_plain else {}),
+            **(ANY_ORDER if self.in_any_order else {}),
+            **({} if self.has_threads else ONE_THREAD),
+        }
+
+
+@compiled(1)
+def _minimise(build: _Build, data: Data, tasks: Array, n_tasks: Array) -> Array:
+    return loop.minimise(build.program, data, tasks, n_tasks)
 
 
 class Solver:
-    """Runs tasks on the members of a chunk. Use it with 64-bit types enabled."""
+    """Runs tasks on the members of a chunk, by default with Newton's steps."""
 
     def __init__(
-        self, problem: Problem, exact_hessian: bool = False, lanes: int | None = None
+        self, problem: Problem, own_sizes: Sizes | None = None, direction: Direction | None = None
     ) -> None:
-        self.problem, self.sizes = problem, sizes(problem)
-        if lanes is not None:  # the same few programs serve any number of stragglers
-            self.sizes = Sizes(lanes, 4 * lanes, 4 * lanes)
-        self.objective = choose_objective(problem, self.sizes.lanes, exact_hessian)
-        penalty = problem.penalty
-        has_l1 = penalty is not None and bool(penalty.l1.any())
-        is_constrained = (
-            isinstance(problem.predictor, Curve) or problem.parameters.is_bounded or has_l1
+        self.problem, self.sizes = problem, own_sizes or sizes(problem)
+        size, n_lanes, is_linear = (
+            problem.parameters.size,
+            self.sizes.lanes,
+            problem.predictor.is_linear,
         )
-        size, lanes = problem.parameters.size, self.sizes.lanes
-        is_large = lanes == 1 and padded_size(problem.n_rows) * size >= _WORTH_THREADS
-        self.settings = Settings(self.objective, size, lanes, is_constrained, has_l1, is_large)
-        self.data = self._pack()
+        direction = direction or Newton(choose_objective(problem, n_lanes))
+        self.objective = direction.objective
+        has_l1, has_l2 = (bool(strength.any()) for strength in problem.strengths)
+        # A curve's probes hold parameters, and should not need a second program for that.
+        has_bounds = not is_linear or problem.parameters.is_bounded or has_l1
+        has_check = direction.n_matrices > 0
+        program = Program(direction, size, n_lanes, has_bounds, has_l1, has_l2, has_check)
+        has_threads = n_lanes == 1 and problem.predictor.padded_rows * size >= _WORTH_THREADS
+        self.build = _Build(program, has_threads or not has_check, self.objective.sums_in_any_order)
+        self.data = self._packed()
+        if sum(array.nbytes for array in jax.tree.leaves(self.data)) > _WORTH_A_TRANSFER:
+            self.data = jax.device_put(self.data)
+        is_given = problem.warm_start is not None or not np.isnan(problem.parameters.start).all()
+        self._is_neutral = is_linear and not is_given
 
-    def _pack(self) -> Data:
-        problem, predictor = self.problem, self.problem.predictor
-        room = max(self.sizes.members, problem.n_members)
-        n_rows = predictor.padded_rows if isinstance(predictor, Curve) else len(predictor.padded)
-
-        def padded(array: Any, is_own: bool = False) -> Any:
-            if array is None:
-                return None
-            return pad(array, room if is_own or len(array) > 1 else 1, *array.shape[1:-1], n_rows)
-
-        rows = problem.compact_rows if isinstance(self.objective, Blocked) else problem.rows
-        rows = Rows(padded(rows.y, True), *map(padded, rows[1:]))
-        inputs: Any
-        shared = None
-        if isinstance(predictor, Curve):
-            inputs = predictor.padded_inputs(room)
-        elif isinstance(self.objective, Blocked):
-            own = predictor.own  # finite in every row, so that any of it may serve as padding
-            inputs = None if own is None else padded_in_place(own, room, own.shape[1], n_rows)
-            order = None if inputs is None else _parameter_order(predictor, problem.n_auxiliary)
-            n_blocks = np.array(-(-problem.n_rows // self.objective.block))
-            shared = Shared(predictor.padded, order, n_blocks)
-        else:
-            inputs = padded(predictor.matrices().astype(float))
+    def _packed(self) -> Data:
+        """Padded to a few sizes, so that similar problems share a program."""
+        problem, penalty = self.problem, self.problem.penalty
+        room, n_rows = max(self.sizes.members, problem.n_members), problem.predictor.padded_rows
+        y, *others = problem.compact_rows if self.objective.is_linear else problem.rows
+        others = [a if a is None else pad(a, room if len(a) > 1 else 1, n_rows) for a in others]
+        inputs = problem.predictor.padded_inputs(room)
         if problem.firth:
             is_free = problem.firth_entries
             is_free = ~problem.parameters.is_fixed if is_free is None else is_free
             inputs = (inputs, pad(is_free, room if len(is_free) > 1 else 1))
-        penalty = problem.penalty
-        data = Data(rows, inputs, shared, penalty.matrix if penalty and penalty.l2.any() else None)
-        # Only a big design is worth a transfer of its own; the rest travels with each call.
-        row_size = room if shared is None else max(room, shared.columns.shape[1])
-        return jax.device_put(data) if problem.n_rows * row_size > 2**18 else data
+        matrix = penalty.matrix if penalty is not None and penalty.has_matrix else None
+        return Data(Rows(pad(y, room, n_rows), *others), inputs, matrix)
+
+    def approximate(self, direction: Direction, sampling: NDArray | None = None) -> Self:
+        """This solver with another direction, whose runs only lead up to its own."""
+        other, program = (
+            copy(self),
+            self.build.program._replace(direction=direction, has_check=False),
+        )
+        other.build = self.build._replace(program=program, in_any_order=sampling is not None)
+        other.data = self.data._replace(sampling=sampling)
+        return other
 
     def run(
         self,
@@ -96,71 +123,80 @@ class Solver:
         *,
         held: NDArray | None = None,
         tolerance: NDArray | float = 0.0,
-        takes_leeway: bool = False,
+        is_loose: bool = False,
+        max_steps: NDArray | int | None = None,
         barrier: NDArray | float = 0.0,
         damping: float | None = None,
-        max_steps: NDArray | int | None = None,
+        unit: NDArray | float = 0.0,
+        information: NDArray | float = 0.0,
     ) -> Run:
-        """Minimise from each `start`, keeping its `held` entries as they are."""
-        problem, size = self.problem, self.problem.parameters.size
-        lower, upper = (
-            pick(problem.parameters.lower, members),
-            pick(problem.parameters.upper, members),
-        )
-        if problem.parameters.is_bounded:
-            start = np.clip(problem.parameters.within_arcs(start, lower, upper), lower, upper)
+        """Minimise from each `start`, keeping its `held` entries as they are.
+
+        A run that `is_loose` may stop at the problem's own tolerance. See `Task` for the rest.
+        """
+        problem, parameters = self.problem, self.problem.parameters
+        lower, upper = pick(parameters.lower, members), pick(parameters.upper, members)
+        if parameters.is_bounded:
+            start = np.clip(parameters.within_arcs(start, lower, upper), lower, upper)
         if held is not None:
             lower, upper = np.where(held, start, lower), np.where(held, start, upper)
-        l1, l2 = self.strengths(members)
         if damping is None:
-            damping = 0.0 if self.objective.is_linear else 1e-3
-        limit = problem.max_steps if max_steps is None else max_steps
-        # With no events there is no scale for rounding to stop at.
-        tolerance = tolerance + 1e-14 * problem.is_silent[members]
-        takes_leeway &= problem.tolerance is not None
-        leeway = pick(problem.tolerance, members) if takes_leeway else 0.0
-        rules = (tolerance, leeway, barrier, damping, limit)
-        task = Task(members, *rules, start, lower, upper, l1, l2)
+            damping = 0.0 if self.objective.is_linear else FIRST_DAMPING
+        is_loose = is_loose and problem.tolerance is not None
+        rules = [
+            tolerance + _NO_EVENTS * problem.is_silent[members],
+            pick(problem.tolerance, members) if is_loose else 0.0,
+            problem.max_steps if max_steps is None else max_steps,
+            barrier,
+            damping,
+            unit,
+            self._is_neutral,
+        ]
+        strengths = [pick(strength, members) for strength in problem.strengths]
+        return self._launched(
+            Task._make([members, *rules, start, information, lower, upper, *strengths])
+        )
 
-        count, room, settings = len(members), self.sizes.tasks, self.settings
+    def resume(
+        self, members: NDArray, run: Run, max_steps: int | None = None, **rules: float
+    ) -> Run:
+        """Go on from where `run` ended, up to `max_steps` in all."""
+        left = None if max_steps is None else max_steps - run.steps
+        more = self.run(members, run.theta, max_steps=left, information=run.peak, **rules)  # type: ignore[arg-type]
+        # What a long stretch has gained says more of what is left than one decrement does.
+        gain = np.where(more.steps >= _LONG_STRETCH, run.loss - more.loss, np.inf)
+        decrement = np.minimum(more.decrement, _STRETCHES_LEFT * gain)
+        return more._replace(steps=run.steps + more.steps, decrement=decrement)
+
+    def evaluate(self, members: NDArray, theta: NDArray, information: NDArray | float = 0.0) -> Run:
+        """The loss and its derivatives at `theta`."""
+        return self.run(members, theta, max_steps=0, information=information)
+
+    def _launched(self, task: Task[NDArray]) -> Run:
+        build, count, room = self.build, len(task.member), self.sizes.tasks
         if count <= _FEW_TASKS <= room // 8:  # or stragglers would pay for an accelerator's tables
-            room, settings = _FEW_TASKS, settings._replace(lanes=min(settings.lanes, _FEW_TASKS))
-        table = np.zeros((max(-(-count // room), 1) * room, width(Task, size)))
-        put(unpack(Task, table, size), slice(count), task)
-        results = np.empty((count, width(Run, size)))
+            program = build.program._replace(n_lanes=min(self.sizes.lanes, _FEW_TASKS))
+            build, room = build._replace(program=program), _FEW_TASKS
+        task_shapes, run_shapes = build.program.task_shapes, build.program.run_shapes
+        table = np.zeros((-(-count // room) * room, width(task_shapes)))
+        for column, values in zip(from_rows(task_shapes, table[:count]), task, strict=True):
+            if column is not None:
+                column[...] = values
+        results = np.empty((count, width(run_shapes)))
         for first in range(0, count, room):
             n_tasks = min(room, count - first)
-            tasks = table[first : first + room]
-            done = launch(minimise, settings, self.data, tasks, np.array(n_tasks))
+            done = launch(
+                _minimise, build, self.data, table[first : first + room], np.array(n_tasks)
+            )
             results[first : first + n_tasks] = np.asarray(done)[:n_tasks]
-        run = unpack(Run, results, size)
-        if takes_leeway:  # losses count as equal within a thousand times their noise
-            run.rounding[:] = np.fmax(run.rounding, 1e-3 * np.minimum(run.decrement, leeway))
-        return run._replace(active=run.active > 0)
+        run = from_rows(run_shapes, results)
+        hessian = run.fisher if run.hessian is None else run.hessian
+        return run._replace(active=run.active > 0, hessian=hessian)
 
     def compiling(self) -> AbstractContextManager[None]:
         """A context in which a loop that is new to this process compiles beside other work."""
-        if (key := hash(self.settings)) in _STARTED:
+        if (key := hash(self.build)) in _STARTED:
             return nullcontext()
         _STARTED.add(key)
-        tasks = np.zeros((self.sizes.tasks, width(Task, self.settings.size)))
-        return meanwhile(partial(launch, minimise, self.settings, self.data, tasks, np.array(0)))
-
-    def strengths(self, members: NDArray) -> tuple[NDArray, NDArray]:
-        """The lasso's and the ridge's, in the units of the loss."""
-        if self.problem.penalty is None:
-            return np.zeros(()), np.zeros(())
-        penalty, n = self.problem.penalty.take(members), self.problem.total_weight[members, None]
-        return penalty.l1 * n, penalty.l2 * n
-
-    def evaluate(self, members: NDArray, theta: NDArray) -> Run:
-        """The loss and its derivatives at `theta`."""
-        return self.run(members, theta, max_steps=0)
-
-
-def _parameter_order(design: Design, n_auxiliary: int) -> NDArray:
-    n_shared, classes = design.padded.shape[1], np.arange(design.n_predictors)[:, None]
-    parts = [classes * design.width + order for order in np.split(design.order, [n_shared])]
-    return np.argsort(
-        np.concatenate([np.arange(n_auxiliary), *[p.ravel() + n_auxiliary for p in parts]])
-    )
+        tasks = np.zeros((self.sizes.tasks, width(self.build.program.task_shapes)))
+        return meanwhile(partial(launch, _minimise, self.build, self.data, tasks, np.array(0)))

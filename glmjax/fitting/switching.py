@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 
 from .._types import NDArray
-from ..problem.curve import Curve
 from ..problem.problem import Problem
 from .solution import Solution
 
@@ -51,12 +50,11 @@ class Symmetry(NamedTuple):
 
 def symmetries(problem: Problem) -> list[Symmetry]:
     """One for a model with exchangeable groups, or one for each level if `vary` splits them all."""
-    curve, index = problem.predictor, problem.parameters.layout.groups
-    if not isinstance(curve, Curve) or not (groups := curve.model.exchangeable):
+    model, index = problem.predictor.model, problem.parameters.layout.groups
+    if model is None or not (groups := model.exchangeable):
         return []
     if len({tuple(index[name].shape for name in group) for group in groups}) > 1:
         return []
-    model = curve.model
     is_split = set(model.turning).union(*groups) <= set(model.varying)
 
     def at(level: int | slice) -> Symmetry:
@@ -68,12 +66,15 @@ def symmetries(problem: Problem) -> list[Symmetry]:
         whole, first = (np.array([entries(tuple(g[:n])) for g in groups]) for n in (None, 1))
         return Symmetry(whole, first, entries(tuple(model.turning)))
 
-    return list(map(at, range(len(curve.reading.levels)))) if is_split else [at(slice(None))]
+    return (
+        list(map(at, range(len(problem.curve.reading.levels)))) if is_split else [at(slice(None))]
+    )
 
 
 def in_standard_form(problem: Problem, solution: Solution) -> Solution:
     """Angles wrapped, and exchangeable groups in descending order."""
-    solution = solution._replace(theta=problem.parameters.wrap(solution.theta))
+    if problem.parameters.period.any():
+        solution = solution._replace(theta=problem.parameters.wrap(solution.theta))
     for symmetry in symmetries(problem):
         ranking = np.argsort(-_sizes(problem, symmetry, solution.theta), axis=1, kind="stable")
         theta, order = symmetry.relabelled(problem, solution.theta, ranking)

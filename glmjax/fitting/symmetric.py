@@ -40,7 +40,7 @@ def repeats_a_class(problem: Problem, theta: NDArray) -> NDArray:
 
 def column_variances(problem: Problem) -> NDArray:
     """(members or 1, columns)."""
-    design: Any = problem.predictor
+    design = problem.design
     weight = problem.rows.weight[:, None]
     share = weight / np.maximum(weight.sum(-1, keepdims=True), 1e-300)
     columns = design.matrices()
@@ -95,7 +95,7 @@ def _with_all_classes(problem: Problem) -> Problem:
     if has_matrix:
         matrix = np.where(is_plain | is_plain[:, None], matrix, np.pad(penalty.matrix, (width, 0)))
     l1, l2 = (widened(strength, strength[:, :width]) for strength in (penalty.l1, penalty.l2))
-    design = replace(problem.predictor, n_predictors=n_classes)
+    design = replace(problem.design, n_predictors=n_classes)
     return replace(
         problem,
         predictor=design,

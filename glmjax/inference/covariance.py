@@ -11,30 +11,25 @@ from typing import Any
 import numpy as np
 
 from .._types import NDArray
-from ..core.likelihood import Likelihood
+from ..core.newton import Newton
+from ..core.tolerances import ILL_CONDITIONED
 from ..families.shaped import NegativeBinomial
 from ..fitting import Solution, Status
 from ..fitting.conditioning import condition
-from ..fitting.diagnosis import estimated, information
 from ..fitting.dispatch import chunks
-from ..fitting.fields import as_quadratic
-from ..fitting.information import (
-    ILL_CONDITIONED,
-    inflation,
-    inverse_root,
-    scaled_eigen,
-    square_root,
-    variances,
-)
+from ..fitting.evidence import estimated, information
+from ..fitting.information import inflation, inverse_root, scaled_eigen, square_root, variances
 from ..fitting.records import take
-from ..fitting.reparameterisation import linear_form
+from ..fitting.reparameterisation import in_coefficients, linear_form
 from ..fitting.solver import Solver
-from ..problem.design import Design
+from ..fitting.strategy import choose_objective, sizes
 from ..problem.problem import Problem
 from . import measures
 from .limits import within_bounds
 from .replicates import pooled
 from .sandwich import UNSEEN, meat, within_one_cluster
+
+_INDEFINITE = 1e-8  # on a unit diagonal, a negative eigenvalue that rounding does not explain
 
 
 def covariance_root(
@@ -50,8 +45,8 @@ def covariance_root(
 def _is_expected(problem: Problem, kind: Any) -> bool:
     if kind != "observed":
         return kind == "expected"
-    is_linear = isinstance(problem.predictor, Design) and not problem.firth
-    is_canonical = Likelihood(problem.family, problem.link).is_canonical
+    is_linear = problem.predictor.is_linear and not problem.firth
+    is_canonical = problem.likelihood.is_canonical
     has_exposure = problem.observations.exposure is not None
     keeps_form = not has_exposure or problem.family.exposure_power is not None
     return is_linear and is_canonical and keeps_form
@@ -73,11 +68,14 @@ def cov_root(problem: Problem, solution: Solution, dispersion: NDArray, kind: An
 
 
 def as_fitted(problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
-    """A place field as the GLM that was fitted, whose coefficients stay finite where its own
+    """A reparameterised model as the GLM that was fitted, whose coefficients stay finite where its own
     parameters run away."""
     if solution.working is None:
         return problem, solution
-    problem, unknown = replace(as_quadratic(problem), search=None), np.ones_like(solution.dropped)
+    problem, unknown = (
+        replace(in_coefficients(problem), search=None),
+        np.ones_like(solution.dropped),
+    )
     solution = solution._replace(theta=solution.working, working=None, undetermined=unknown)
     return problem, solution._replace(root=information_root(problem, solution))
 
@@ -99,7 +97,7 @@ def information_root(
         roots[members], is_ill = work(part, take(solution, members))
         if (form := linear_form(part)) is not None and not form.keeps_coefficients:
             part = form.problem
-        for i in np.flatnonzero(is_ill & isinstance(part.predictor, Design)):
+        for i in np.flatnonzero(is_ill & part.predictor.is_linear):
             conditioned, transform, *_ = condition(part.take(np.array([i])))
             own = take(solution, members[[i]])
             own = own._replace(theta=np.linalg.solve(transform, own.theta.T).T)
@@ -112,13 +110,14 @@ def _inverted(
 ) -> tuple[NDArray, NDArray]:
     """The roots, and which of them have lost half their digits."""
     members = np.arange(problem.n_members)
-    run = Solver(problem, exact_hessian=is_observed).evaluate(members, solution.theta)
-    free = estimated(problem, members, run) & ~solution.dropped
+    objective = choose_objective(problem, sizes(problem).lanes, exact_hessian=is_observed)
+    run = Solver(problem, direction=Newton(objective)).evaluate(members, solution.theta)
+    free = estimated(problem, members, run.theta) & ~solution.dropped
     free[:, : problem.parameters.n_hidden * holds_auxiliary] = False
     matrices = run.hessian if is_observed else information(problem, run)
     root, is_known = inverse_root(matrices, free), free & ~solution.undetermined
     is_ill = np.any(is_known & (inflation(variances(root), matrices) > ILL_CONDITIONED), axis=1)
-    root[scaled_eigen(matrices * is_known[:, None] * is_known[:, :, None])[1][:, 0] < -1e-8] = (
-        np.nan
-    )
+    root[
+        scaled_eigen(matrices * is_known[:, None] * is_known[:, :, None])[1][:, 0] < -_INDEFINITE
+    ] = np.nan
     return root, is_ill

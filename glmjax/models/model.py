@@ -4,9 +4,43 @@ import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Protocol
 
+from .._types import Array, NDArray
 from ..links import Link
+
+
+class Reparameterisation(Protocol):
+    """A model as the GLM that it is in other parameters, which is fitted in place of a search.
+
+    Where the best coefficients belong to no curve of the model, the best curve lies at infinity,
+    among its `limit`. Arrays have members first. z is x with its columns centred and scaled.
+    """
+
+    @property
+    def limit(self) -> "Model":
+        """The curves that the model tends to, as a function of z."""
+
+    def is_of(self, model: "Model") -> bool:
+        """Whether the model still has the function that this was declared for."""
+
+    def columns(self, z: NDArray) -> NDArray:
+        """(rows, coefficients), ones first."""
+
+    def parameters(self, coef: Array, centre: Array, spread: Array) -> Array:
+        """One member's own, in JAX, given what turned x into z."""
+
+    def is_inside(self, coef: NDArray) -> NDArray:
+        """Whether some curve of the model has these coefficients."""
+
+    def to_limit(self, coef: NDArray) -> NDArray:
+        """The parameters of a limit that is near."""
+
+    def from_limit(self, theta: NDArray) -> NDArray:
+        """A limit's coefficients."""
+
+    def just_inside(self, coef: NDArray) -> NDArray:
+        """From a limit's coefficients, those of a curve that can stand for it."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +63,8 @@ class Model:
             preferred direction does when its lobe and the opposite one change places.
         ranks_by_height: Whether each group's first parameter is the gain of a peak, and peaks
             are reported by their height at the observed `x` instead, the highest first.
+        reparameterisation: The GLM that the model is in other parameters, if there is one:
+            see `glmjax.models.model.Reparameterisation`.
     """
 
     function: Callable[..., Any]
@@ -41,6 +77,7 @@ class Model:
     name: str = ""
     turning: Sequence[str] = field(default=(), kw_only=True)
     ranks_by_height: bool = field(default=False, kw_only=True)
+    reparameterisation: Reparameterisation | None = field(default=None, kw_only=True, repr=False)
     by: str | None = field(default=None, repr=False)  # set by `vary`
     varying: Sequence[str] = field(default=(), repr=False)
 
@@ -56,7 +93,7 @@ class Model:
         return self.function(x, *args, **params)
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        """A ready-made model travels by name, since the engine knows some by their identity."""
+        """A ready-made model travels by name, so that it is itself when it arrives."""
         if getattr(sys.modules[__package__], self.name, None) is self:
             return _ready_made, (self.name,)
         return super().__reduce_ex__(protocol)

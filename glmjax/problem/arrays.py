@@ -18,7 +18,7 @@ from .tables import is_missing, library
 Value = TypeVar("Value")
 Members = slice | NDArray
 
-_SPARE_MEMBERS = 7  # a chunk is padded to a multiple of eight
+_FEW_VALUES = 2**16  # a plain copy of these is quicker than a look at them
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,27 +74,17 @@ def members_first(array: NDArray, batch: tuple[int, ...], argument: str) -> NDAr
     return array.reshape(*array.shape[:kept], math.prod(batch)).transpose(kept, *range(kept))
 
 
-def copy_rows_last(
-    array: NDArray, *, keeps_floats: bool = False, leaves_room: bool = False
-) -> NDArray:
-    """A copy of a transposed view. Many small counts take a byte each.
+def copy_rows_last(array: NDArray, *, keeps_floats: bool = False) -> NDArray:
+    """A contiguous copy of a transposed view. Many small counts take a byte each.
 
-    So do whole floats, unless it `keeps_floats`. It is contiguous, unless it `leaves_room` for
-    `padded_in_place`.
+    So do whole floats, unless it `keeps_floats`.
     """
-    if array.size <= 2**16:
+    if array.size <= _FEW_VALUES:
         return array.copy()
-    n_members, *others, n_rows = array.shape
-
-    def blank(dtype: Any) -> NDArray:
-        if not leaves_room:
-            return np.empty(array.shape, dtype)
-        shape = (n_members + _SPARE_MEMBERS * (n_members > 2), *others, padded_size(n_rows))
-        return aligned_zeros(shape, dtype)[:n_members, ..., :n_rows]
-
+    n_rows = array.shape[-1]
     is_kept = array.itemsize == 1 or (keeps_floats and array.dtype.kind == "f")
     if not is_kept and _as_bytes(array[..., :64]) is not None:
-        small = blank(np.uint8)
+        small = np.empty(array.shape, np.uint8)
 
         def fits(rows: slice) -> bool:
             if (piece := _as_bytes(array[..., rows])) is not None:
@@ -103,7 +93,7 @@ def copy_rows_last(
 
         if all(over_pieces(fits, n_rows, array.size)):
             return small
-    copy = blank(array.dtype)
+    copy = np.empty(array.shape, array.dtype)
     over_pieces(lambda rows: np.copyto(copy[..., rows], array[..., rows]), n_rows, array.size)
     return copy
 
@@ -140,19 +130,8 @@ def pad(array: NDArray, *sizes: int) -> NDArray:
     return padded
 
 
-def padded_in_place(array: NDArray, *shape: int) -> NDArray:
-    """Like `pad`, but with no copy if `array` was cut from a larger one with rows of this length.
-
-    The padding is then whatever lies there, such as the members that follow.
-    """
-    memory = array.base
-    if isinstance(memory, np.ndarray) and memory.ndim == 1:
-        first = array.__array_interface__["data"][0] - memory.__array_interface__["data"][0]
-        if first + math.prod(shape) * array.itemsize <= memory.nbytes:
-            window = np.ndarray(shape, array.dtype, memory, first)
-            if window.strides == array.strides:
-                return window
-    return pad(array, *shape)
+def power_of_two(most: int) -> int:
+    return 1 << max(most.bit_length() - 1, 0)
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any = float) -> NDArray:

@@ -13,6 +13,8 @@ from .. import models
 from .._types import Array, NDArray
 from ..compiling import compiled
 from ..core.derivatives import jacobian
+from ..core.likelihood import Likelihood
+from ..core.objectives import Dense, Objective, Unrolled
 from ..keeping import keep
 from ..models.model import Model
 from ..settings import own_settings
@@ -32,6 +34,9 @@ from .function import Function, explain, freeze
 from .parameters import Layout
 from .pooling import Groups, repeated_rows
 from .tables import columns_of, levels_of
+
+_MOST_UNROLLED = 8  # parameters; the program grows with their square
+_MOST_CURVED = 40  # beyond this many parameters second derivatives cost more than they save
 
 
 class Reading(NamedTuple):
@@ -93,8 +98,23 @@ class Curve:
     def padded_rows(self) -> int:
         return padded_size(self.n_rows) if self.function.is_rowwise else self.n_rows
 
+    @property
+    def own_bytes(self) -> int:
+        return 8 * self.own_width
+
     def padded_inputs(self, n_members: int) -> tuple[NDArray, ...]:
-        return tuple(pad(v, 1 if len(v) == 1 else n_members, self.padded_rows) for v in self.inputs)
+        """Padded with copies, since zeros may lie outside the function's domain."""
+        members, rows = np.arange(n_members), np.arange(self.padded_rows)
+        inputs = (values.take(rows, 1, mode="clip") for values in self.inputs)
+        return tuple(v if len(v) == 1 else v.take(members, 0, mode="clip") for v in inputs)
+
+    def objective(
+        self, likelihood: Likelihood, n_lanes: int, least_block: int, exact_hessian: bool
+    ) -> Objective:
+        function, size = self.function, likelihood.n_auxiliary + self.width
+        if size <= _MOST_UNROLLED and self.n_predictors == 1 and not any(function.shapes):
+            return Unrolled(likelihood, function, function.shifts_inputs)
+        return Dense(likelihood, function, exact_hessian or size <= _MOST_CURVED)
 
     def take(self, members: Members) -> "Curve":
         if self.is_shared:
@@ -193,7 +213,9 @@ def _jacobian(function: Function, theta: Array, inputs: Sequence[Array]) -> Arra
 
 
 @compiled(2)
-def _over_members(evaluate: Any, function: Function, theta: Array, inputs: Any) -> Array:
+def _over_members(
+    evaluate: Callable[..., Array], function: Function, theta: Array, inputs: Any
+) -> Array:
     def one(member: Array) -> Array:
         return evaluate(
             function, theta[member], [v[0] if len(v) == 1 else v[member] for v in inputs]

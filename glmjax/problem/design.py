@@ -8,6 +8,9 @@ from typing import Any
 import numpy as np
 
 from .._types import NDArray
+from ..core.blocked import Blocked
+from ..core.likelihood import Likelihood
+from ..core.predictor import Columns, Linear
 from ..runtime.threads import over_pieces
 from .arrays import (
     Each,
@@ -21,12 +24,17 @@ from .arrays import (
     pad,
     padded_size,
     pick,
+    power_of_two,
     require_rows,
 )
 from .labels import Axis, arranged
 from .parameters import Layout
 from .pooling import Groups, repeated_rows
 from .tables import column_names, columns_of, is_categorical, library
+
+_MOST_PAIRED = 100  # columns; the pairs of more would not stay in the cache
+_BLOCK_VALUES, _LEAST_BLOCK = 2**13, 128  # a block's rows x lanes or parameters; its rows
+_WORTH_ALL_CORES, _SHARED_BLOCK = 2**30, 8192  # rows x parameters²; rows that XLA shares out
 
 
 @dataclass(frozen=True, eq=False)
@@ -150,6 +158,45 @@ class Design:
         blocks = np.eye(self.n_predictors)[:, :, None, None] * matrices[:, None]
         return blocks.reshape(len(blocks), self.n_predictors, -1, self.n_rows)
 
+    @property
+    def function(self) -> Linear:
+        if self.own is None:
+            return Linear(self.n_predictors, None)
+        shared, own = (
+            tuple(part.tolist()) for part in np.split(self.order, [self.padded.shape[1]])
+        )
+        return Linear(self.n_predictors, (shared, own))
+
+    @property
+    def padded_rows(self) -> int:
+        return len(self.padded)
+
+    @property
+    def own_bytes(self) -> int:
+        return 0 if self.own is None else self.own.shape[1] * self.own.itemsize
+
+    def padded_inputs(self, n_members: int) -> Columns[NDArray]:
+        own = self.own
+        own = own if own is None else pad(own, n_members, own.shape[1], self.padded_rows)
+        return Columns(self.padded[None], own, np.array([self.n_rows]))
+
+    def objective(
+        self, likelihood: Likelihood, n_lanes: int, least_block: int, exact_hessian: bool
+    ) -> Blocked:
+        n_rows, n_shared = self.padded.shape
+        size = likelihood.n_auxiliary + self.n_predictors * self.width
+        # Forming the pairs costs about what four products, or a quarter of the columns, do.
+        is_worth_pairing = n_lanes * self.n_predictors**2 >= max(4, n_shared / 4)
+        # Small blocks stay in the cache, and XLA then leaves their products on this thread.
+        most = _BLOCK_VALUES // max(n_lanes if n_lanes > 16 else n_lanes // 2, size)
+        largest = max(power_of_two(most), _LEAST_BLOCK, least_block)
+        if n_lanes == 1 and n_rows * size**2 > _WORTH_ALL_CORES:  # a lone fit has cores to spare
+            largest = max(largest, _SHARED_BLOCK)
+        block = n_rows if n_rows <= 2 * largest else min(largest, n_rows & -n_rows)
+        return Blocked(
+            likelihood, self.function, block, is_worth_pairing and 0 < n_shared <= _MOST_PAIRED
+        )
+
 
 def read_design(
     X: Any,
@@ -236,7 +283,7 @@ def _assemble(
 
     over_pieces(fill, n_rows, shared.size)
     owns = [values.swapaxes(1, 2) for own, values in blocks if own]
-    owns = [copy_rows_last(values, leaves_room=len(owns) == 1) for values in owns]
+    owns = [copy_rows_last(values) for values in owns]
     own_columns = None if not owns else owns[0] if len(owns) == 1 else np.concatenate(owns, axis=1)
     order = np.argsort(is_own, kind="stable") if owns else np.arange(len(is_own))
     return Design(columns, n_rows, padded, own_columns, order, bool(intercept), blank=blank)

@@ -65,6 +65,10 @@ class Function:
                 linear.append(i)
         return np.repeat([i in linear for i in range(len(self.shapes))], self.sizes)
 
+    @property
+    def is_linear(self) -> bool:
+        return bool(self.linear_entries((False,) * len(self.shapes)).all())
+
     @cached_property
     def change_points(self) -> NDArray:
         """Entries that place a step or a kink, about which gradients say too little."""

@@ -11,8 +11,6 @@ from .._types import NDArray
 from ..families import Distribution
 from .arrays import Each, Members, members_first, numeric, pick, unknown_name
 
-POSITIVE = 1e-300  # as a lower bound: above zero, and never on the bound
-
 
 @dataclass(frozen=True, eq=False)
 class Layout:
@@ -112,6 +110,12 @@ class Parameters:
         middle = (np.where(is_arc, lower, 0.0) + np.where(is_arc, upper, 0.0)) / 2
         laps = np.round((middle - theta) / np.where(is_arc, self.period, np.inf))
         return theta + laps * self.period
+
+    def clipped(self, theta: NDArray) -> NDArray:
+        """`theta`, for all members, within the bounds."""
+        if not self.is_bounded:
+            return theta
+        return np.clip(self.within_arcs(theta, self.lower, self.upper), self.lower, self.upper)
 
     def wrap(self, theta: NDArray) -> NDArray:
         """`theta` with its periodic entries in [0, period)."""

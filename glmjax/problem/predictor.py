@@ -3,7 +3,10 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Protocol, Self
 
-from .._types import NDArray
+from .._types import NDArray, PyTree
+from ..core.likelihood import Likelihood
+from ..core.objectives import Objective
+from ..core.predictor import PredictorFunction
 from ..models.model import Model
 from .arrays import Members
 from .parameters import Layout
@@ -82,3 +85,24 @@ class Predictor(Protocol):
 
     def matrices(self, theta: NDArray, /) -> NDArray:
         """The first predictor's derivatives in its own parameters, (members or 1, width, rows)."""
+
+    # What the engine runs on the device:
+
+    @property
+    def function(self) -> PredictorFunction:
+        """η as a JAX function, whose products with the Jacobian come by autodiff."""
+
+    @property
+    def padded_rows(self) -> int: ...
+
+    @property
+    def own_bytes(self) -> int:
+        """Of a row's `own_width` values."""
+
+    def padded_inputs(self, n_members: int) -> PyTree:
+        """Those of `function`, each with one entry for all or one for each of `n_members`."""
+
+    def objective(
+        self, likelihood: Likelihood, n_lanes: int, least_block: int, exact_hessian: bool
+    ) -> Objective:
+        """The quickest way to its weighted Gram matrix, in no fewer than `least_block` rows."""

@@ -126,6 +126,14 @@ class Problem:
         return np.broadcast_to((self.sample.weight * self.sample.count).sum(-1), self.n_members)
 
     @cached_property
+    def strengths(self) -> tuple[NDArray, NDArray]:
+        """The lasso's and the ridge's in the units of the loss, (members or 1, size or 1)."""
+        if self.penalty is None:
+            return np.zeros((1, 1)), np.zeros((1, 1))
+        n = self.total_weight[:, None]
+        return self.penalty.l1 * n, self.penalty.l2 * n
+
+    @cached_property
     def mean_response(self) -> NDArray:
         """For each unit of exposure."""
         y, weight, _, exposure = self.compact_rows
@@ -163,7 +171,7 @@ class Problem:
 
     @property
     def is_worth_pooling(self) -> bool:
-        return isinstance(self.predictor, Curve) or self.n_members * self.n_rows >= _WORTH_POOLING
+        return not self.predictor.is_linear or self.n_members * self.n_rows >= _WORTH_POOLING
 
     @property
     def averages_rows(self) -> bool:

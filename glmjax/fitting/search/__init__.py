@@ -3,13 +3,13 @@
 import numpy as np
 
 from ..._types import NDArray
-from ...core.loop import Exit, Run
+from ...core.loop import Exit
 from ...problem.arrays import pick
 from ...problem.pooling import nearby_rows
 from ...problem.problem import Problem
-from ..diagnosis import first_verdict
+from ..evidence import is_doubtful
 from ..records import join, take
-from ..solver import Solver
+from ..solver import Run, Solver
 from ..starts import filled
 from .explore import climb_change_points, explore
 from .grid import cells_between, grid_starts
@@ -26,11 +26,11 @@ def search(solver: Solver, members: NDArray, given: NDArray, warm_starts: list[N
         return _search_rows(solver, space, members, warm_starts)
     rough = search(Solver(coarse), members, given, warm_starts)
     best = polish(solver, Starts(members, rough.theta, rough.theta))
-    climb_change_points(solver, space, members, best)
+    best = climb_change_points(solver, space, members, best)
     # What looks like no proper optimum may be an effect of the merging.
-    is_doubtful = first_verdict(solver.problem, members, best)[1] | (best.exit == Exit.INVALID)
-    if len(again := np.flatnonzero(is_doubtful & ~solver.problem.is_silent[members])):
-        improve(solver, members, best, grid_starts(space, members[again]))
+    is_unsure = is_doubtful(best) | (best.exit == Exit.INVALID)
+    if len(again := np.flatnonzero(is_unsure & ~solver.problem.is_silent[members])):
+        best = improve(solver, members, best, grid_starts(space, members[again]))[0]
     return best
 
 
@@ -59,7 +59,5 @@ def _search_rows(
         if warm_start is solver.problem.warm_start:  # a refit's estimate is usually found again
             is_new &= ~(cells_between(space, theta, likeliest) < 1.5)
         hinted.append(take(Starts(members, theta, likeliest), is_new))
-    best = polish(solver, join([*hinted, starts]), takes_leeway=True)
-    explore(solver, space, members, best)
-    climb_change_points(solver, space, members, best)
-    return best
+    best = polish(solver, join([*hinted, starts]), is_loose=True)
+    return climb_change_points(solver, space, members, explore(solver, space, members, best))

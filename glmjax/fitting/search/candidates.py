@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._types import NDArray
-from ...problem.parameters import POSITIVE
+from ...core.tolerances import POSITIVE
 from .roles import Role
 
 GRAIN = (1, 48, 11)  # points for each unit of resolution, in a grid of so many dimensions

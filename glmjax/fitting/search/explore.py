@@ -3,13 +3,12 @@
 import numpy as np
 
 from ..._types import NDArray
-from ...core.loop import Exit, Run
+from ...core.loop import Exit
 from ...problem.arrays import pick
-from ..diagnosis import is_crawling
 from ..records import join
-from ..solver import Solver
+from ..solver import Run, Solver
 from .candidates import Axis, midpoints
-from .polish import Starts, improve
+from .polish import Starts, improve, is_crawling
 from .projection import best_of_families
 from .space import SearchSpace
 
@@ -17,10 +16,10 @@ _ROUNDS, _PATIENCE = 12, 3
 _FAMILIES, _FAMILY_SIZE = 12, 48  # the candidates of a family redraw the same few parameters
 
 
-def explore(solver: Solver, space: SearchSpace, members: NDArray, best: Run) -> None:
+def explore(solver: Solver, space: SearchSpace, members: NDArray, best: Run) -> Run:
     """Redraw a few parameters at a time, until some rounds in a row have gained nothing."""
     if not space.searched:
-        return
+        return best
     is_confined = space.is_confined
     is_lost = (
         (best.exit > Exit.FLAT) & ~is_crawling(solver.problem, members, best) & (not is_confined)
@@ -34,7 +33,9 @@ def explore(solver: Solver, space: SearchSpace, members: NDArray, best: Run) -> 
             _redrawn(space, alike, best.theta[np.searchsorted(members, alike)], number, is_confined)
             for alike, _ in space.alike(members[patience > 0])
         ]
-        patience = np.where(improve(solver, members, best, join(starts)), _PATIENCE, patience - 1)
+        best, has_gained = improve(solver, members, best, join(starts))
+        patience = np.where(has_gained, _PATIENCE, patience - 1)
+    return best
 
 
 def _draws(rng: np.random.Generator, axes: list[Axis], is_confined: bool) -> NDArray:
@@ -99,7 +100,7 @@ def _redrawn(
     return Starts(np.repeat(alike, _FAMILIES), start + 0.02 * (feasible - start), feasible)
 
 
-def climb_change_points(solver: Solver, space: SearchSpace, members: NDArray, best: Run) -> None:
+def climb_change_points(solver: Solver, space: SearchSpace, members: NDArray, best: Run) -> Run:
     """Try each change point in the gaps of x around it, for as long as that gains."""
     for k in filter(space.is_change_point, space.searched):
         for entry in space.groups[k] + solver.problem.n_auxiliary:
@@ -111,7 +112,9 @@ def climb_change_points(solver: Solver, space: SearchSpace, members: NDArray, be
                     _moved(space, k, entry, alike, best.theta[np.searchsorted(members, alike)])
                     for alike, _ in space.alike(active)
                 ]
-                active = members[improve(solver, members, best, join(starts))]
+                best, has_gained = improve(solver, members, best, join(starts))
+                active = members[has_gained]
+    return best
 
 
 def _moved(space: SearchSpace, k: int, entry: int, alike: NDArray, theta: NDArray) -> Starts:

@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._types import NDArray
-from ...problem.arrays import pad, pick
-from ..edge import can_cross_edge
+from ...problem.arrays import pad, pick, power_of_two
 from ..records import join
-from ..starts import filled
-from ..strategy import breadth, power_of_two, widened
+from ..starts import can_cross_edge, filled
+from ..strategy import breadth, widened
 from .candidates import GRAIN, spread_points
 from .choosing import Choice, Grid, choose
 from .polish import Starts

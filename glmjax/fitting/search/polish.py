@@ -6,12 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._types import NDArray
-from ...core.loop import Exit, Run
-from ..diagnosis import is_crawling
-from ..records import put, take
-from ..solver import Solver, continued
+from ...core.loop import Exit
+from ...core.tolerances import EQUAL
+from ...problem.problem import Problem
+from ..records import improved, take, updated
+from ..solver import Run, Solver, is_better, is_stationary
 
 _TRIAL_STEPS = 40  # after these, only starts that could still win go on
+_HOPE = 5  # decrements that a run may yet gain, since it has not reached a quadratic bowl
+_RETREATS = (0.3, 0.7, 0.98)  # shares of the way from an invalid start to a feasible point
+_LATE = 100  # steps, by which a run to a regular optimum has long come to rest
+_LITTLE, _VERY_LITTLE = 0.3, 0.01  # deviance left to gain; the second for a member's best run
+_NEW_OPTIMUM = 1e8  # rounding errors; a smaller gain is the same optimum, further polished
 
 
 class Starts(NamedTuple):
@@ -20,31 +26,35 @@ class Starts(NamedTuple):
     feasible: NDArray  # a point inside the domain, towards which a start outside it is drawn
 
 
-def is_better(new: Run, old: Run) -> NDArray:
-    """By more than rounding, so that the first of two mirror images stays."""
-    return new.loss < np.where(np.isfinite(old.loss), old.loss - 1e3 * old.rounding, np.inf)
+def is_crawling(
+    problem: Problem, members: NDArray, run: Run, little: NDArray | float = _LITTLE
+) -> NDArray:
+    """Runs that have not come to rest, though they have long had `little` deviance to gain."""
+    if not (is_late := ~is_stationary(run) & (run.steps >= _LATE)).any():
+        return is_late
+    unit = 1.0
+    if problem.family.estimates_dispersion:
+        unit = np.minimum(problem.dispersion_guess[members], 2 * np.abs(run.loss) / problem.n_rows)
+    return is_late & (run.decrement < little * unit)
 
 
-def polish(solver: Solver, starts: Starts, takes_leeway: bool = False) -> Run:
+def polish(solver: Solver, starts: Starts, is_loose: bool = False) -> Run:
     """The best run for each member among `starts`, in the order of the members' numbers."""
     limit = solver.problem.max_steps
-    try_out = partial(solver.run, max_steps=min(_TRIAL_STEPS, limit), takes_leeway=takes_leeway)
+    try_out = partial(solver.run, max_steps=min(_TRIAL_STEPS, limit), is_loose=is_loose)
     run = try_out(starts.member, starts.theta)
-    for share in (0.3, 0.7, 0.98):
+    for share in _RETREATS:
         if len(lost := np.flatnonzero(run.exit == Exit.INVALID)):
             theta = starts.theta[lost] + share * (starts.feasible[lost] - starts.theta[lost])
-            put(run, lost, try_out(starts.member[lost], theta))
+            run = updated(run, lost, try_out(starts.member[lost], theta))
     winners, owner = _winners(starts.member, run)
     for reach in (min(3 * _TRIAL_STEPS, limit), limit):
-        could_win = run.loss - 5 * run.decrement <= run.loss[winners][owner]
+        could_win = run.loss - _HOPE * run.decrement <= run.loss[winners][owner]
         if reach == limit:
-            little = np.where(np.arange(len(owner)) == winners[owner], 0.01, 0.3)
+            little = np.where(np.arange(len(owner)) == winners[owner], _VERY_LITTLE, _LITTLE)
             could_win &= ~is_crawling(solver.problem, starts.member, run, little)
         if len(going := np.flatnonzero(could_win & (run.exit == Exit.LIMIT) & (run.steps < reach))):
-            more = solver.run(
-                starts.member[going], run.theta[going], max_steps=reach - run.steps[going]
-            )
-            put(run, going, continued(take(run, going), more))
+            run = updated(run, going, solver.resume(starts.member[going], take(run, going), reach))
             winners = _winners(starts.member, run)[0]
     return take(run, winners)
 
@@ -58,16 +68,15 @@ def _winners(member: NDArray, run: Run) -> tuple[NDArray, NDArray]:
         np.minimum.at(lowest, owner, values)
         return lowest
 
-    is_best = run.loss - 1e3 * run.rounding <= least(run.loss)[owner]
+    is_best = run.loss - EQUAL * run.rounding <= least(run.loss)[owner]
     rank = 2 * ~is_best + (run.exit != Exit.MINIMUM)
     return least(rank * float(len(owner)) + np.arange(len(owner))).astype(int) % len(owner), owner
 
 
-def improve(solver: Solver, members: NDArray, best: Run, starts: Starts) -> NDArray:
-    """Update `best` from more starts, and say which members gained."""
+def improve(solver: Solver, members: NDArray, best: Run, starts: Starts) -> tuple[Run, NDArray]:
+    """The best runs after more starts, and which members have found a new optimum."""
     run, places = polish(solver, starts), np.searchsorted(members, np.unique(starts.member))
-    old, gained = take(best, places), np.zeros(len(members), bool)
+    old, has_gained = take(best, places), np.zeros(len(members), bool)
     wins = is_better(run, old)
-    gained[places] = wins & ~(old.loss - run.loss <= 1e8 * run.rounding)
-    put(best, places[wins], take(run, wins))
-    return gained
+    has_gained[places] = wins & ~(old.loss - run.loss <= _NEW_OPTIMUM * run.rounding)
+    return improved(best, places, run, wins), has_gained

@@ -13,7 +13,7 @@ import numpy as np
 from ..._types import Array
 from ...compiling import compiled
 from ...core.derivatives import jacobian
-from ...core.step import diagonal, solve
+from ...core.linalg import diagonal, solve
 from ...problem.function import Function
 
 _MOST_UNROLLED = 4

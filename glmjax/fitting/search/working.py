@@ -107,6 +107,6 @@ def _scoring_step(
     likelihood: Likelihood, rows: Rows, auxiliary: Array, eta: Array
 ) -> tuple[Array, Array]:
     terms = likelihood.terms(rows, auxiliary, eta)
-    information, score = terms.information[-1, -1], terms.score[-1]
+    information, score = terms.fisher[-1, -1], terms.score[-1]
     is_usable = (information > 0) & jnp.isfinite(information + score)
     return jnp.where(is_usable, information, 0.0), jnp.where(is_usable, -score / information, 0.0)

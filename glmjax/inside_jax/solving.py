@@ -2,7 +2,7 @@
 
 import inspect
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,17 +12,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from ._types import Array
-from .core.implicit import Criterion, Member, is_regular, optimum
-from .core.likelihood import Likelihood, Rows
-from .core.objectives import Dense
-from .families import FAMILIES, Categorical, Distribution, Family, Ordinal
-from .links import LINKS, Link
-from .models.model import Model, as_model
-from .penalties import ElasticNet, Quadratic
-from .problem.arrays import choose, unknown_name
-from .problem.parameters import POSITIVE
-from .settings import usual_promotion
+from .._types import Array
+from ..core.implicit import Closed, Criterion, can_be_trusted, optimum
+from ..core.likelihood import Likelihood, Rows
+from ..core.objectives import Dense
+from ..core.penalty import Penalty
+from ..core.tolerances import POSITIVE
+from ..families import FAMILIES, Categorical, Distribution, Family, Ordinal
+from ..links import LINKS, Link
+from ..models.model import Model, as_model
+from ..penalties import ElasticNet, Quadratic
+from ..problem.arrays import choose, unknown_name
+from ..settings import usual_promotion
+from .statistics import Member
 
 
 class Optimum(NamedTuple):
@@ -33,7 +35,8 @@ class Optimum(NamedTuple):
         se: Their standard errors; NaN on a bound, and under a lasso.
         cov: The covariance of the entries of `params`, in the order of the function's signature.
         deviance: Without any penalty or prior.
-        converged: Whether the score is zero and the Hessian definite, within the bounds.
+        converged: Whether the score is zero and the Hessian definite, within the bounds, and no
+            estimate is on its way to infinity.
         steps: The steps taken.
         family_params: The family's estimated shapes.
     """
@@ -128,7 +131,7 @@ class _Function:
         own = ravel_pytree(self.like[len(self.leading) :])[1](theta)
         return jax.tree.leaves(own)
 
-    def __call__(self, values: list[Array], inputs: tuple[Any, Array]) -> Array:
+    def __call__(self, values: Sequence[Array], inputs: tuple[Any, Array]) -> Array:
         (x, y), first = inputs, len(self.leading)
         trees = jax.tree.unflatten(jax.tree.structure(self.like[first:]), values)
         eta = jnp.asarray(
@@ -191,17 +194,18 @@ def _solve(
     is_missing = jnp.isnan(y)
     weight = jnp.where(is_missing, 0.0, 1.0 if weights is None else jnp.asarray(weights, float))
     rows = Rows(jnp.where(weight > 0, y.astype(float), family.placeholder), weight)
-    member = Member(Dense(likelihood, function), rows, inputs)  # type: ignore[arg-type]
+    member = Member(Dense(likelihood, function), rows, inputs)
 
     def log_prior(theta: Array) -> Array:
         return jnp.sum(prior(function.named(theta[len(hidden) :])))
 
     lower, upper = _limits(function, bounds, hidden)
     l1, ridge = _penalty(function, penalty, len(hidden), weight.sum())
-    local = member.local if prior is None else partial(member.posterior, log_prior)
-    criterion = Criterion(local, lower, upper, l1, ridge)
-    shapes = jnp.array(family.neutral_auxiliary[: len(hidden)], float)
-    theta, run = optimum(criterion, likelihood, jnp.concatenate([shapes, theta]), max_steps)
+    model_at = member.model if prior is None else partial(member.posterior, log_prior)
+    penalised = Penalty(l1, None if ridge is None else jnp.ones_like(lower), ridge)
+    criterion = Criterion(Closed(likelihood, function, model_at), penalised, lower, upper)
+    auxiliary = jnp.array(family.neutral_auxiliary[: len(hidden)], float)
+    theta, run = optimum(criterion, jnp.concatenate([auxiliary, theta]), max_steps)
 
     cov, deviance = member.covariance(criterion, theta, None if prior is None else log_prior)
     has_se = ((theta > lower) & (theta < upper) & (l1 is None))[len(hidden) :]
@@ -212,7 +216,7 @@ def _solve(
         function.named(se),
         jnp.where(has_se & has_se[:, None], cov, jnp.nan),
         deviance,
-        is_regular(run),
+        can_be_trusted(run),
         run.steps.astype(int),
         family.report_auxiliary(theta[: len(hidden)]),
     )

@@ -1,0 +1,52 @@
+"""Whether a run has ended at a regular optimum, and the root of the covariance there.
+
+A zero gradient is not enough. Along a ridge the information is singular, and on the way to infinity
+it fades as the gradient does. Either shows as variance inflation: a parameter's variance, times the
+most information about it alone that the path met.
+"""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+
+from .._types import AnyArray, Array
+from .linalg import diagonal, inverse_root
+from .tolerances import DISTINCT, FADED, ILL_CONDITIONED
+
+
+class Check(NamedTuple):
+    # R, with R Rᵀ the inverse information. The inverse itself has too few digits for the variance
+    # of a sum of uncentred columns.
+    root: Array
+    is_regular: Array  # otherwise it is doubtful, and needs a closer look
+
+
+def estimated(
+    theta: AnyArray, lower: AnyArray | None, upper: AnyArray | None, l1: AnyArray | None
+) -> AnyArray:
+    """The parameters that are neither fixed nor held at zero by a lasso."""
+    free = theta.__array_namespace__().ones(theta.shape, bool)
+    if lower is not None and upper is not None:
+        free = free & (lower < upper)
+    return free if l1 is None else free & ~((l1 > 0) & (theta == 0))
+
+
+def check(
+    theta: Array,
+    information: Array,
+    free: Array,
+    error: Array,
+    peak: Array,
+    active: Array,
+    is_neutral: Array,
+) -> Check:
+    """`error` is that of the loss. The next three arguments are as in `Run` and `Task`."""
+    root = inverse_root(information, free)
+    variance = (root**2).sum(1)
+    inflation = variance * jnp.maximum(peak, diagonal(information))
+    # A parameter that has run away could as well be zero, for all that the quadratic model says.
+    # One that is truly near zero is told apart where the path began with full information.
+    is_vague = (theta**2 < DISTINCT * error * variance) & ~active
+    is_vague &= (inflation > FADED) | ~is_neutral
+    is_sound = (inflation > 0) & (inflation < ILL_CONDITIONED) & ~is_vague
+    return Check(root, (is_sound | ~free).all(0))

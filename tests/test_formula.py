@@ -75,7 +75,7 @@ def test_agrees_with_statsmodels(frame, formula):
         "~ C(mixed) + gappy * C(gappy_number)",
     ],
 )
-def test_simple_formulas_are_multiplied_out_as_by_formulaic(rng, frame, formula, monkeypatch):
+def test_a_new_frame_gets_the_columns_of_the_fit(rng, frame, formula):
     frame = frame.assign(
         flag=rng.random(N) < 0.5,
         half=rng.choice([1.0, 0.5], N),
@@ -85,22 +85,9 @@ def test_simple_formulas_are_multiplied_out_as_by_formulaic(rng, frame, formula,
         gappy=[None, "left out", *rng.choice(["z", "y"], N - 2)],
         gappy_number=[1, np.nan, *rng.choice([1, 2], N - 2)],
     )
-
-    def encoded():
-        used = np.arange(N)[None] > 1
-        found = Formula.parse(formula, frame, {}).design(True, False, (), used)
-        levels = repr(sorted(found.encode.levels.items()))
-        terms = {term: list(index) for term, index in found.terms.items()}
-        return found.columns.names, terms, levels, found.shared, found.encode(frame.iloc[[9, 0]])
-
-    with monkeypatch.context() as patch:
-        patch.delattr("glmjax.formulas.encoding.by_formulaic")
-        quick = encoded()
-    monkeypatch.setattr("glmjax.formulas.encoding.multiplied_out", lambda *_: None)
-    general = encoded()
-    assert quick[:3] == general[:3]
-    assert_allclose(quick[3], general[3], rtol=1e-15)
-    assert_allclose(quick[4], general[4], rtol=1e-15)
+    found = Formula.parse(formula, frame, {}).design(True, False, (), np.arange(N)[None] > 1)
+    wanted = found.shared[[9, 2], found.has_intercept :]
+    assert_allclose(found.encode(frame.iloc[[9, 2]]), wanted, rtol=1e-12, atol=1e-14)
 
 
 def test_the_same_text_follows_new_data_and_new_names(frame):

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from .._types import NDArray
+from .deferred import pd
 
-MISSING, UNSEEN = -1, -2
+MISSING, UNSEEN = -1, -2  # the codes of a row with no value, and of one with an unknown level
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,15 +19,13 @@ class Categories:
     contrasts: Any = None  # in any form that formulaic takes
     levels: list[Any] | None = None  # where the formula lists them
     spans_intercept: bool = True
-    column: Any = None  # as it was given
+    column: "pd.Series | None" = None  # as it was given
 
     @classmethod
     def of(
         cls, data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True
     ) -> "Categories":
         """A formula's `C`."""
-        import pandas as pd
-
         if np.ndim(data) != 1:
             raise ValueError("C() takes one column")
         data = data if isinstance(data, pd.Series) else pd.Series(data)
@@ -56,7 +55,7 @@ class Categories:
             exact = {value: alike.get(as_text(value), UNSEEN) for value in self.found} | exact
         return np.array([*(exact[value] for value in self.found), MISSING])[self.codes]
 
-    def require(self, levels: list[Any], rows: Any, name: str) -> NDArray:
+    def require(self, levels: list[Any], rows: NDArray | bool, name: str) -> NDArray:
         """As `among`, but none of those `rows` may have another level."""
         positions = self.among(levels)
         if (unseen := (positions == UNSEEN) & rows).any():
@@ -67,7 +66,7 @@ class Categories:
         return np.maximum(positions, MISSING)
 
 
-def as_text(level: Any) -> str:
+def as_text(level: object) -> str:
     """The same for 90, 90.0 and "90", and for 0.3, 0.1 + 0.2 and a float32's 0.3."""
     if not isinstance(level, float):
         return str(level)
@@ -76,10 +75,8 @@ def as_text(level: Any) -> str:
     return f"{float(str(np.float32(level))) if float(np.float32(level)) == level else level:.15g}"
 
 
-def _label(level: Any) -> Any:
+def _label(level: object) -> object:
     """Dates and bins as text, which reads well in a name and can be saved."""
-    import pandas as pd
-
     if isinstance(level, np.datetime64 | np.timedelta64 | datetime.timedelta):
         level = pd.Index([level])[0]
     if isinstance(level, datetime.date | datetime.timedelta):

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from .._types import NDArray
+from ..problem.arrays import numeric
 from ..problem.tables import columns_of
 from .categories import MISSING, Categories
+from .deferred import pd
 from .expressions import INTERCEPT, Term, unreadable
 from .factors import Factors, from_json, to_json
-from .products import by_formulaic, multiplied_out
 from .vectors import missing_rows, require_no_times
 
 
@@ -39,11 +40,9 @@ class Encoding:
         rows = used if used.any() else ~used
         levels = {t: v.levels_in(rows) for t, v in values.items() if isinstance(v, Categories)}
         encoding = cls(formula, factors, levels)
-        matrix, structure = encoding._encode(values, len(used), used, "data")
+        matrix, names = encoding._encode(values, len(used), used, "data")
         if not np.isfinite(matrix).all():
             _require_values(values, used)
-        names = {str(row.term): list(row.columns) for row in structure}
-        names.pop("1", None)
         return encoding, matrix, names
 
     def __call__(self, table: Any) -> NDArray:
@@ -63,8 +62,11 @@ class Encoding:
         return self._encode(values, n_rows, True, "x")[0]
 
     def _encode(
-        self, values: dict[str, Any], n_rows: int, needed: Any, argument: str
-    ) -> tuple[NDArray, Any]:
+        self, values: dict[str, Any], n_rows: int, needed: NDArray | bool, argument: str
+    ) -> tuple[NDArray, dict[str, list[str]]]:
+        """The columns and their names by term, less the intercept."""
+        from formulaic.transforms import C
+
         is_lost, coded = np.zeros(n_rows, bool), dict(values)
         for text, levels in self.levels.items():
             value = values[text]
@@ -72,14 +74,15 @@ class Encoding:
             is_lost |= codes == MISSING
             if value.levels:  # each of them has its column, whether or not it occurs
                 codes, levels = np.maximum(value.among(value.levels), MISSING), value.levels
-            coded[text] = Categories(codes, levels, value.contrasts, None, value.spans_intercept)
+            column = pd.Series(pd.Categorical.from_codes(codes, pd.Index(levels, object)))
+            coded[text] = C(column, value.contrasts, spans_intercept=value.spans_intercept)
         try:
-            quick = multiplied_out(self.terms, coded)
-            matrix, structure = quick or by_formulaic(self.terms, coded, n_rows)
+            matrix, names = _model_matrix(self.terms, coded, n_rows)
         except Exception as error:
             raise unreadable("formula" if argument == "data" else argument, error) from None
         matrix[is_lost] = np.nan
-        return matrix[:, INTERCEPT in self.terms :], structure
+        names.pop("1", None)
+        return matrix[:, INTERCEPT in self.terms :], names
 
     def state(self) -> dict[str, Any]:
         """Plain JSON."""
@@ -100,6 +103,24 @@ def count_rows(columns: Mapping[str, Any], first: tuple[str, ...] = ()) -> int:
     return len(next(vectors, [0]))
 
 
+def _model_matrix(
+    terms: tuple[Term, ...], values: Mapping[str, Any], n_rows: int
+) -> tuple[NDArray, dict[str, list[str]]]:
+    """formulaic's columns and their names by term. It looks each factor up by its text."""
+    from formulaic import ModelSpec, SimpleFormula
+    from formulaic.parser import types
+
+    def factor(text: str, method: str) -> types.Factor:
+        return types.Factor(text, eval_method=method if method == "literal" else "lookup")
+
+    formula = SimpleFormula([types.Term([factor(*f) for f in t]) for t in terms], _ordering="none")
+    # Dropping rows would part them from their weights.
+    spec = ModelSpec(formula, na_action="ignore", output="numpy")
+    matrix = spec.get_model_matrix(pd.DataFrame(index=range(n_rows)), context=values)
+    names = {str(row.term): list(row.columns) for row in matrix.model_spec.structure}
+    return numeric(matrix.__wrapped__, "terms").astype(float), names
+
+
 def _require_values(values: Mapping[str, Any], used: NDArray) -> None:
     for text, value in values.items():
         if len(rows := np.flatnonzero(used & missing_rows(value, or_infinite=True))):
@@ -111,8 +132,6 @@ def _require_values(values: Mapping[str, Any], used: NDArray) -> None:
 
 def _checked(text: str, value: Any, n_rows: int, argument: str) -> Any:
     """A factor as categories, a vector of floats, or several columns."""
-    import pandas as pd
-
     column: Any = next(iter(value.values()), None) if isinstance(value, dict) else value
     try:
         if np.shape(column.codes if isinstance(column, Categories) else column)[:1] != (n_rows,):

@@ -15,8 +15,8 @@ import numpy as np
 
 from .._types import NDArray
 from .categories import Categories
-from .expressions import standard_names
-from .operations import LOGIC, Operation, parsed
+from .deferred import pd
+from .expressions import LOGIC, Operation, parsed, standard_names
 from .vectors import as_times, as_vector, missing_rows, require_no_times
 
 _ARITHMETIC = {"Add", "Sub", "Mult", "Div", "FloorDiv", "Mod", "Pow", "MatMult", "USub"}
@@ -113,17 +113,15 @@ class Evaluator:
     def _state(self, operation: Operation) -> dict[str, Any]:
         """The knots, centre or polynomial that a transform learns."""
         if self.learns:
-            return self.transforms.setdefault(operation.text, {})  # type: ignore[no-any-return]
+            return self.transforms.setdefault(operation.text, {})
         text = operation.text
         if text not in self.transforms:  # files of format 1 respell names as formulaic does
             for name in operation.names & self.variables.keys():
                 text = text.replace(name, re.sub(r"^(?=\d)|\W", "_", name))
-        return copy.deepcopy(self.transforms[text])  # type: ignore[no-any-return]
+        return copy.deepcopy(self.transforms[text])
 
     def _tidied(self, value: Any) -> Any:
         """A list or Series with a value for each row in the types of `as_vector`."""
-        import pandas as pd
-
         if type(value) not in (list, pd.Series) or len(value) != self.n_rows:
             return value
         if isinstance(value, list):
@@ -134,8 +132,6 @@ class Evaluator:
 
     def _spread(self, value: Any, present: NDArray) -> Any:
         """From the `present` rows to all of them."""
-        import pandas as pd
-
         positions = np.where(present, present.cumsum() - 1, -1)
 
         def spread(part: Any) -> Any:
@@ -152,7 +148,7 @@ class Evaluator:
         return _mapped(spread, value)
 
 
-def take_rows(value: Any, rows: Any) -> Any:
+def take_rows(value: Any, rows: NDArray) -> Any:
     def take(part: Any) -> Any:
         return part.iloc[rows].reset_index(drop=True) if hasattr(part, "iloc") else part[rows]
 
@@ -172,16 +168,14 @@ def _mapped(change: Callable[[Any], Any], value: Any) -> Any:
 
 
 def _has_own_index(value: Any) -> bool:
-    import pandas as pd
-
     return hasattr(value, "iloc") and not value.index.equals(pd.RangeIndex(len(value)))
 
 
-def _has_notes(value: Any) -> bool:
+def _has_notes(value: object) -> bool:
     return hasattr(value, "__formulaic_metadata__")
 
 
-def _kind(value: Any) -> str:
+def _kind(value: object) -> str:
     """NumPy's letter for its type, where it has one."""
     return getattr(getattr(value, "dtype", None), "kind", "")
 
@@ -218,14 +212,12 @@ def _is_logical(value: Any) -> bool:
     return hasattr(value, "iloc") and bool(value.dropna().isin((0, 1)).all(axis=None))
 
 
-def _is_data(value: Any) -> bool:
+def _is_data(value: object) -> bool:
     """Not a step on the way to some, such as `x.rolling(5)`."""
-    import pandas as pd
-
     kinds = (np.ndarray, pd.Series, pd.Index, pd.api.extensions.ExtensionArray, list, tuple, dict)
     return isinstance(value, kinds) or pd.api.types.is_scalar(value) or hasattr(value, "devices")
 
 
-def _is_all_nan(value: Any) -> bool:
+def _is_all_nan(value: object) -> bool:
     is_numbers = isinstance(value, float) or _kind(value) == "f"
     return is_numbers and bool(np.isnan(np.asarray(value)).all())

@@ -1,12 +1,15 @@
-"""The Python expressions within a formula: what they name, see and are allowed to do."""
+"""The Python expressions within a formula: their operations, names and permitted forms."""
 
 import ast
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from types import CodeType
 from typing import Any
 
 import numpy as np
 
+from .._types import NDArray
 from .categories import Categories
 
 Factor = tuple[str, str]  # its text, and "literal", "lookup" or "python"
@@ -24,14 +27,23 @@ _CALLS = {
     *("np.datetime64", "np.timedelta64"),
 }
 _OF_TIMES = {"year", "month", "day", "hour", "minute", "dayofweek", "dayofyear", "days"}
-OPERATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript, ast.Attribute)
+_OPERATIONS = (ast.Call, ast.BinOp, ast.UnaryOp, ast.Compare, ast.Subscript, ast.Attribute)
 _SYNTAX = (
     *(ast.Call, ast.keyword, ast.BinOp, ast.UnaryOp, ast.Compare, ast.List, ast.Tuple, ast.Dict),
     *(ast.operator, ast.unaryop, ast.cmpop, ast.Load),
 )
+LOGIC = {"BitAnd", "BitOr", "BitXor", "Invert"}
+# Functions whose job is to find, fill, move or pass on missing values.
+_SEE_MISSING = {
+    *("isna", "isnull", "notna", "notnull", "isnan", "isnat", "isfinite"),
+    *("fillna", "ffill", "bfill", "interpolate", "nan_to_num", "combine_first", "fmax", "fmin"),
+    *("lag", "shift", "C", "I", "values", "to_numpy"),
+}
+_CHOICES = {"where", "mask", "select"}  # a value that is not chosen may be missing
+_OWN_SCOPE = (ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
-def syntax_tree(text: str) -> ast.expr:
+def _syntax_tree(text: str) -> ast.expr:
     """In which a name that was in backticks is a name like any other."""
     from formulaic.utils.code import sanitize_variable_names
 
@@ -47,18 +59,18 @@ def syntax_tree(text: str) -> ast.expr:
 @functools.lru_cache(maxsize=1024)
 def names_of(text: str, settings: bool = True) -> tuple[str, ...]:
     """The names that an expression reads; without `settings`, not those in keyword arguments."""
-    return names_in(syntax_tree(text), settings)
+    return _names_in(_syntax_tree(text), settings)
 
 
-def names_in(node: ast.AST, settings: bool = True) -> tuple[str, ...]:
+def _names_in(node: ast.AST, settings: bool = True) -> tuple[str, ...]:
     if isinstance(node, ast.Name):
         return (node.id,)
     if isinstance(node, ast.Call) and ast.unparse(node.func) == "Q" and node.args:
         return (str(getattr(node.args[0], "value", "")),)
     own = {arg.arg for arg in node.args.args} if isinstance(node, ast.Lambda) else set()
-    own.update(name for loop in getattr(node, "generators", ()) for name in names_in(loop.target))
+    own.update(name for loop in getattr(node, "generators", ()) for name in _names_in(loop.target))
     children = [c for c in ast.iter_child_nodes(node) if settings or not isinstance(c, ast.keyword)]
-    return tuple(name for c in children for name in names_in(c, settings) if name not in own)
+    return tuple(name for c in children for name in _names_in(c, settings) if name not in own)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -69,7 +81,7 @@ def is_plain(text: str, known: Collection[str], frozen: Collection[str] = ()) ->
     """
 
     def allows(node: ast.AST) -> bool:
-        if isinstance(node, OPERATIONS) and ast.unparse(node) in frozen:
+        if isinstance(node, _OPERATIONS) and ast.unparse(node) in frozen:
             return True
         if isinstance(node, ast.Name) and node.id in known:
             return "__" not in node.id[:2]
@@ -89,20 +101,75 @@ def is_plain(text: str, known: Collection[str], frozen: Collection[str] = ()) ->
         return isinstance(node, _SYNTAX) and all(map(allows, ast.iter_child_nodes(node)))
 
     try:
-        return allows(syntax_tree(text))
+        return allows(_syntax_tree(text))
     except SyntaxError:
         return False
 
 
-def as_formula(terms: tuple[Term, ...]) -> Any:
-    """For formulaic, which is to look up each factor's values by its text."""
-    from formulaic import SimpleFormula
-    from formulaic.parser import types
+@dataclass(frozen=True)
+class Operation:
+    """A node of an expression's tree, compiled on its own."""
 
-    def factor(text: str, method: str) -> Any:
-        return types.Factor(text, eval_method=method if method == "literal" else "lookup")
+    text: str
+    kind: str  # the name of the function or method, or Python's name for the operator
+    code: CodeType
+    parts: Mapping[str, "Operation"]  # by the names under which `code` reads their results
+    reads: tuple[str, ...]  # what `code` reads
+    needs: frozenset[str]  # those of them without which a row has no result
+    names: frozenset[str]  # all that it and its parts read
 
-    return SimpleFormula([types.Term([factor(*f) for f in t]) for t in terms], _ordering="none")
+
+@functools.lru_cache(maxsize=1024)
+def parsed(text: str) -> Operation:
+    return _operation(_syntax_tree(text))
+
+
+def _operation(node: ast.expr) -> Operation:
+    text, names = ast.unparse(node), frozenset(_names_in(node))
+    kind = type(getattr(node, "op", node)).__name__
+    if isinstance(node, ast.Call):
+        kind = getattr(node.func, "attr", None) or getattr(node.func, "id", kind)
+    splitter, kind = _Splitter(), getattr(node, "attr", kind)
+    # The operands of these are checked or converted even where they are literals.
+    if isinstance(node, ast.Call) and kind == "isin":
+        node.args = [splitter.named(argument) for argument in node.args]
+    if isinstance(node, ast.BinOp) and kind in LOGIC:
+        node.left, node.right = splitter.named(node.left), splitter.named(node.right)
+    if not isinstance(node, _OWN_SCOPE):
+        splitter.generic_visit(node)
+    reads = needs = _names_in(node)
+    if kind in _SEE_MISSING | LOGIC | {"Subscript"}:  # NA & False is False, in pandas as in R
+        needs = ()
+    elif kind in _CHOICES and isinstance(node, ast.Call) and node.args:
+        needs = _names_in(node.args[0])
+    code = compile(ast.fix_missing_locations(ast.Expression(node)), "<formula>", "eval")
+    return Operation(text, kind, code, splitter.parts, reads, frozenset(needs), names)
+
+
+class _Splitter(ast.NodeTransformer):
+    """Puts names in place of the operations within one. `g.str.startswith("a")` stays whole."""
+
+    def __init__(self) -> None:
+        self.parts: dict[str, Operation] = {}
+        self.whole: list[ast.AST] = []
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.Call | ast.Attribute | ast.Subscript):
+            head = node.func if isinstance(node, ast.Call) else node.value
+            self.whole += [head] if isinstance(head, ast.Attribute) else []
+        return super().generic_visit(node)
+
+    def visit(self, node: ast.AST) -> ast.AST:
+        if isinstance(node, ast.Lambda | ast.GeneratorExp):
+            return node
+        if node in self.whole or not isinstance(node, _OPERATIONS + _OWN_SCOPE):
+            return self.generic_visit(node)
+        return self.named(node)
+
+    def named(self, node: ast.expr) -> ast.expr:
+        name = f"<{len(self.parts)}>"
+        self.parts[name] = _operation(node)
+        return ast.Name(name, ast.Load())
 
 
 @functools.cache
@@ -110,14 +177,14 @@ def standard_names() -> dict[str, Any]:
     """formulaic's transforms, and what else R has at hand."""
     from formulaic.transforms import TRANSFORMS
 
-    def log(x: Any, base: Any = None) -> Any:
+    def log(x: NDArray, base: float | None = None) -> NDArray:
         return np.log(x) if base is None else np.log(x) / np.log(base)
 
     own = {"C": Categories.of, "log": log, "exp10": lambda x: 10.0**x}  # formulaic's is x**10
     return TRANSFORMS | own | {name: getattr(np, name) for name in _FROM_NUMPY}
 
 
-def is_standard(name: str, value: Any) -> bool:
+def is_standard(name: str, value: object) -> bool:
     from formulaic.transforms import TRANSFORMS
 
     return any(name in names and names[name] is value for names in (TRANSFORMS, standard_names()))

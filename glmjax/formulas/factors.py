@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from .._types import NDArray
 from .categories import Categories
+from .deferred import pd
 from .evaluation import Evaluator, take_rows
 from .expressions import Term, is_plain, names_of, unreadable
-from .vectors import read_variable, type_of, with_type
+from .vectors import ColumnType, read_variable, type_of, with_type
 
 _SAME = 1e-6  # of a column's range: more than the rounding of a function in float32
+_ROUNDING = 1e-12  # relative, for a column that has no range
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +25,7 @@ class Factors:
     constants: Mapping[str, Any]  # the other names, as the caller's scope held them
     transforms: dict[str, Any] = field(default_factory=dict)  # knots, centres, polynomials
     statistics: dict[str, Any] = field(default_factory=dict)  # x.mean() and the like
-    types: Mapping[str, Any] = field(default_factory=dict)  # of the variables
+    types: Mapping[str, ColumnType] = field(default_factory=dict)  # of the variables
     bound: Mapping[str, str] = field(default_factory=dict)  # ranks and the like: see `_digest`
     is_trusted: bool = True  # not read from a file
 
@@ -135,14 +138,12 @@ class Factors:
         return cls(**values, is_trusted=False)
 
 
-def _as_frame(value: Any) -> Any:
-    import pandas as pd
-
+def _as_frame(value: object) -> "pd.DataFrame":
     value = value.column if isinstance(value, Categories) else value
     return pd.DataFrame(getattr(value, "__wrapped__", value))
 
 
-def _agrees(part: Any, whole: Any, rows: Any) -> bool:
+def _agrees(part: "pd.DataFrame", whole: "pd.DataFrame", rows: NDArray) -> bool:
     if len(part) != len(rows) or not part.columns.equals(whole.columns):
         return False
     for name, column in part.items():
@@ -150,7 +151,7 @@ def _agrees(part: Any, whole: Any, rows: Any) -> bool:
         found, wanted = column[known], whole[name].iloc[rows[known]]
         if wanted.dtype == float and found.dtype.kind in "bif":
             spread = np.ptp(finite) if len(finite := whole[name][np.isfinite(whole[name])]) else 0
-            if not np.allclose(found.astype(float), wanted, rtol=1e-12, atol=_SAME * spread):
+            if not np.allclose(found.astype(float), wanted, rtol=_ROUNDING, atol=_SAME * spread):
                 return False
         elif wanted.hasnans or found.tolist() != wanted.tolist():
             return False
@@ -159,13 +160,11 @@ def _agrees(part: Any, whole: Any, rows: Any) -> bool:
 
 def _digest(variables: Mapping[str, Any]) -> str:
     """Tells the fit's own frame, the only one in which a rank is what it was."""
-    import pandas as pd
-
     rows = [pd.util.hash_pandas_object(pd.DataFrame(v)).to_numpy() for v in variables.values()]
     return hashlib.sha256(np.array(rows).tobytes()).hexdigest()
 
 
-def _is_storable(value: Any) -> bool:
+def _is_storable(value: object) -> bool:
     try:
         to_json(value)
     except ValueError:
@@ -173,10 +172,8 @@ def _is_storable(value: Any) -> bool:
     return True
 
 
-def to_json(value: Any) -> Any:
+def to_json(value: object) -> Any:
     """Dicts as lists of pairs, since JSON would turn their integer keys into text."""
-    import pandas as pd
-
     if isinstance(value, pd.Timestamp | np.datetime64):
         return {"time": pd.Timestamp(value).isoformat()}
     if isinstance(value, pd.Timedelta | np.timedelta64):
@@ -201,6 +198,4 @@ def from_json(value: Any) -> Any:
         return {key: from_json(item) for key, item in value["pairs"]}
     if "array" in value:
         return np.array(value["array"])
-    import pandas as pd
-
     return pd.Timestamp(value["time"]) if "time" in value else pd.Timedelta(value["duration"])

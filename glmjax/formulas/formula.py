@@ -15,8 +15,10 @@ from .._types import NDArray
 from ..keeping import keep
 from ..problem.arrays import unknown_name
 from ..problem.design import Design, read_design
+from ..problem.predictor import Predictor
 from ..problem.tables import Table, columns_of
 from .categories import Categories
+from .deferred import pd
 from .encoding import Encoding, count_rows
 from .expressions import INTERCEPT, Term, is_standard, names_of, standard_names, unreadable
 from .factors import Factors
@@ -33,7 +35,9 @@ class Formula:
     keywords: Mapping[str, str] = field(default_factory=dict)  # where="speed > 2" and the like
 
     @classmethod
-    def parse(cls, text: str, data: Any, scope: Mapping[str, Any], **keywords: Any) -> "Formula":
+    def parse(
+        cls, text: str, data: object, scope: Mapping[str, Any], **keywords: object
+    ) -> "Formula":
         columns = {} if data is None else columns_of(data)
         if columns is None:
             raise ValueError(f"data: expected a data frame or a dict, got {type(data).__name__}")
@@ -136,9 +140,10 @@ class Formula:
         return factors.learn(rows, n_rows, argument)[0] if _is_expression(factors) else factors
 
 
-def from_new_frame(argument: str, given: Any, x: Any, predictor: Any, n_rows: int) -> Any:
+def from_new_frame(argument: str, given: Any, x: object, predictor: Predictor, n_rows: int) -> Any:
     """The offset or exposure of new inputs: as given, else as the fit named it, as in R."""
-    factors = getattr(getattr(predictor, "encode", None), "keywords", {}).get(argument)
+    encoding = predictor.encode
+    factors = encoding.keywords.get(argument) if isinstance(encoding, Encoding) else None
     if not isinstance(given, str) and (given is not None or factors is None):
         return given
     if (columns := columns_of(x)) is None:
@@ -158,7 +163,7 @@ def from_new_frame(argument: str, given: Any, x: Any, predictor: Any, n_rows: in
     return value
 
 
-def _as_it_is_now(value: Any) -> Any:
+def _as_it_is_now(value: Any) -> object:
     is_function = isinstance(value, FunctionType | partial | MethodType)
     if is_function and not hasattr(value, "__is_stateful_transform__"):
         return keep(value)
@@ -180,15 +185,13 @@ def _names(terms: tuple[Term, ...], argument: str, settings: bool = True) -> lis
     return list(dict.fromkeys(names))
 
 
-def _is_array(value: Any) -> bool:
+def _is_array(value: object) -> bool:
     shape = getattr(value, "shape", ())
     return isinstance(value, list | tuple) or (isinstance(shape, tuple) and len(shape) > 0)
 
 
 def _plain(value: Any, name: str) -> Any:
     """An expression's result without the index that it was given on the way."""
-    import pandas as pd
-
     if isinstance(value, Categories) and value.levels:
         codes = value.require(value.levels, True, name)
         return pd.Categorical.from_codes(codes, value.levels, ordered=True)
@@ -202,8 +205,6 @@ def _plain(value: Any, name: str) -> Any:
 
 def _without_gaps(where: Any) -> Any:
     """As in R's `subset`, a row whose condition is missing is left out."""
-    import pandas as pd
-
     values = np.asarray(where)
     missing = pd.isna(values)
     return np.where(missing, False, values).astype(float) if np.any(missing) else where

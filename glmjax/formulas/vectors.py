@@ -1,5 +1,7 @@
 """A formula's variables as pandas Series, and those of a new frame in the types of the fit's."""
 
+from __future__ import annotations
+
 import datetime
 from typing import Any
 
@@ -7,11 +9,15 @@ import numpy as np
 
 from .._types import NDArray
 from ..problem.arrays import numeric
-from ..problem.tables import as_series, is_categorical
+from ..problem.tables import is_categorical, is_missing, is_ordered, levels_of, library
 from .categories import MISSING, UNSEEN, Categories, as_text
+from .deferred import pd
+
+# "number", "text" or a type of time; a category's levels and order; or None, for any type.
+ColumnType = str | dict[str, Any] | None
 
 
-def read_variable(name: str, value: Any, n_rows: int, argument: str) -> Any:
+def read_variable(name: str, value: Any, n_rows: int, argument: str) -> pd.Series | NDArray:
     """A Series, or a matrix. A single value stands for every row."""
     value = value if np.ndim(value) else [value] * n_rows
     if len(value) != n_rows:
@@ -24,10 +30,8 @@ def read_variable(name: str, value: Any, n_rows: int, argument: str) -> Any:
     return matrix if matrix.dtype == bool else matrix.astype(float)
 
 
-def as_vector(column: Any) -> Any:
+def as_vector(column: Any) -> pd.Series:
     """A Series with a plain index. Booleans with gaps have pandas' three-valued type."""
-    import pandas as pd
-
     dtype = getattr(column, "dtype", None)
     if isinstance(dtype, pd.CategoricalDtype):
         values = pd.Categorical(column)
@@ -35,39 +39,53 @@ def as_vector(column: Any) -> Any:
         return pd.Series(values.rename_categories(str) if is_binned else values)
     if isinstance(dtype, pd.DatetimeTZDtype):
         return pd.Series(pd.array(column))
-    if getattr(dtype, "time_zone", None):  # polars gives NumPy its times in UTC
-        return pd.Series(np.array(column)).dt.tz_localize("UTC").dt.tz_convert(dtype.time_zone)  # type: ignore[union-attr]
-    values = as_series(column, keeps_integers=True)
+    if zone := getattr(dtype, "time_zone", None):  # polars gives NumPy its times in UTC
+        return pd.Series(np.array(column)).dt.tz_localize("UTC").dt.tz_convert(zone)
     if is_categorical(column):
-        return values.cat.as_ordered() if type(dtype).__name__ == "Enum" else values
-    if values.dtype == object:
-        kind = pd.api.types.infer_dtype(values)
-        if kind in ("date", "datetime", "datetime64"):
-            return pd.to_datetime(values)
-        if kind in ("timedelta", "timedelta64"):
-            return pd.to_timedelta(values)
-        return values.astype(float) if kind != "string" and values.isna().all() else values
-    if values.dtype == float and getattr(dtype, "kind", "") not in ("f", "i") and values.hasnans:
-        present = np.asarray(column, object)[values.notna()]
-        return values.astype("boolean") if pd.api.types.is_bool(next(iter(present), 0)) else values
-    return values
+        return pd.Series(pd.Categorical(list(column), levels_of(column), is_ordered(column)))
+    if isinstance(column, np.ma.MaskedArray):
+        column = column.tolist()
+    values = np.array(column, object if library(column) == "builtins" else None)
+    return _from_objects(values) if values.dtype.kind in "OUS" else _from_numbers(values)
+
+
+def _from_numbers(values: NDArray) -> pd.Series:
+    """In 64 bits."""
+    wide = {"i": int, "u": int, "f": float}.get(values.dtype.kind, values.dtype)
+    return pd.Series(values.astype(wide, copy=False))
+
+
+def _from_objects(values: NDArray) -> pd.Series:
+    """Python's objects in the type that they share, if any."""
+    if pd.api.types.infer_dtype(values, skipna=False) == "string":  # so none is missing
+        return pd.Series(values, dtype=object)
+    items = [None if is_missing(item) else item for item in values.tolist()]
+    series = pd.Series(np.array(items, object), dtype=object)
+    match pd.api.types.infer_dtype(series):
+        case "boolean":
+            return series.astype("boolean" if series.hasnans else bool)
+        case "integer" if not series.hasnans:
+            return _from_numbers(np.array(items))
+        case "integer" | "floating" | "mixed-integer-float" | "decimal":
+            return series.astype(float)
+        case "date" | "datetime" | "datetime64":
+            return pd.to_datetime(series)
+        case "timedelta" | "timedelta64":
+            return pd.to_timedelta(series)
+    return series.astype(float) if series.isna().all() else series
 
 
 def missing_rows(value: Any, or_infinite: bool = False) -> NDArray:
     """Of a vector, a matrix, categories or a transform's columns."""
-    import pandas as pd
-
     if isinstance(value, Categories):
-        return value.codes == MISSING  # type: ignore[no-any-return]
+        return value.codes == MISSING
     value = getattr(value, "__wrapped__", value)
     value = np.asarray(np.column_stack(list(value.values())) if isinstance(value, dict) else value)
     missing = ~np.isfinite(value) if or_infinite and value.dtype.kind == "f" else pd.isna(value)
     return missing.any(axis=tuple(range(1, missing.ndim)))
 
 
-def require_no_times(values: Any) -> None:
-    import pandas as pd
-
+def require_no_times(values: object) -> None:
     kind = pd.api.types.infer_dtype(values) if isinstance(values, pd.Series) else ""
     if kind.startswith(("date", "time")):
         raise ValueError(
@@ -77,17 +95,15 @@ def require_no_times(values: Any) -> None:
         )
 
 
-def as_times(value: Any, like: Any) -> Any:
+def as_times(value: object, like: np.dtype | pd.DatetimeTZDtype) -> object:
     """Dates that are compared with a column of times, which pandas would find unequal to them."""
-    import pandas as pd
-
     if type(value) is datetime.date:
         return pd.Timestamp(value, tz=getattr(like, "tz", None))
     is_several = isinstance(value, list | tuple | set)
     return pd.Series(list(value), dtype=object).astype(like).array if is_several else value
 
 
-def type_of(values: Any) -> Any:
+def type_of(values: pd.Series) -> ColumnType:
     """What a new frame's column has to be turned into, as plain JSON."""
     if is_categorical(values):
         levels = Categories.of(values).found
@@ -98,10 +114,8 @@ def type_of(values: Any) -> Any:
     )
 
 
-def with_type(values: Any, wanted: Any) -> Any:
+def with_type(values: pd.Series, wanted: ColumnType) -> pd.Series:
     """So that comparisons, codes and units mean what they meant in the fit."""
-    import pandas as pd
-
     if wanted is None:
         return values
     if isinstance(wanted, dict):
@@ -123,9 +137,7 @@ def with_type(values: Any, wanted: Any) -> Any:
     return values.astype(wanted)
 
 
-def _with_levels(values: Categories, levels: list[Any], ordered: bool) -> Any:
-    import pandas as pd
-
+def _with_levels(values: Categories, levels: list[Any], ordered: bool) -> pd.Series:
     if not ordered:  # whether a further level is an error depends on the term
         unseen = np.unique(values.codes[values.among(levels) == UNSEEN])
         levels = [*levels, *(values.found[code] for code in unseen)]

@@ -11,13 +11,13 @@ from .._types import NDArray
 from ..families import Distribution
 from ..problem.labels import plain
 from ..problem.observations import Observations
-from ..problem.tables import is_categorical, is_missing, levels_of
+from ..problem.tables import is_categorical, is_missing, is_ordered, levels_of
 
-_MOST_CLASSES = 100
+_MOST_CLASSES = 100  # a response with more is a measurement, given to the wrong family
 _ORDER = "pass numbers, or pandas.Categorical(y, categories=[lowest, ..., highest], ordered=True)"
 
 
-def holds_classes(column: Any) -> bool:
+def holds_classes(column: object) -> bool:
     """Whether it has categories or text."""
     if is_categorical(column):
         return True
@@ -45,7 +45,7 @@ def class_numbers(columns: list[Any], needs_order: bool) -> tuple[list[NDArray],
         raise ValueError(f"y: an ordinal response needs an order of its classes; {cause}: {_ORDER}")
     places = {level: place for place, level in enumerate(merged or levels)}
 
-    def numbered(column: Any) -> NDArray:
+    def numbered(column: object) -> NDArray:
         values = np.asarray(column, object)
         numbers = [np.nan if is_missing(v) else places[v] for v in values.flat]
         return np.array(numbers, float).reshape(values.shape)
@@ -53,11 +53,10 @@ def class_numbers(columns: list[Any], needs_order: bool) -> tuple[list[NDArray],
     return list(map(numbered, columns)), list(places)
 
 
-def _has_order(column: Any, levels: list[Any]) -> bool:
+def _has_order(column: object, levels: list[Any]) -> bool:
     """Numbers have one. So have categories, unless they are only text that was sorted."""
-    dtype = getattr(column, "dtype", None)
-    is_declared = bool(getattr(dtype, "ordered", False)) or type(dtype).__name__ == "Enum"
-    return is_declared or levels != sorted(levels) or not any(isinstance(v, str) for v in levels)
+    is_text = any(isinstance(level, str) for level in levels)
+    return is_ordered(column) or levels != sorted(levels) or not is_text
 
 
 def _merged(orders: list[list[Any]], levels: list[Any]) -> list[Any] | None:

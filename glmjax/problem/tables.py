@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from .._types import NDArray
 
 TABLES = ("pandas", "polars", "pynapple", "xarray")
+_PANDAS_CATEGORIES, _POLARS_CATEGORIES, _POLARS_ORDERED = "CategoricalDtype", "Categorical", "Enum"
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,11 +22,11 @@ class Table:
     values: NDArray
     columns: list[Any]
 
-    def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray:
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray:
         return np.asarray(self.values, dtype)
 
 
-def library(value: Any) -> str:
+def library(value: object) -> str:
     """The package that its class comes from; for a subclass of a table, that of the table."""
     return _package(type(value))  # type: ignore[arg-type]
 
@@ -70,45 +72,27 @@ def columns_of(table: Any) -> dict[Any, Any] | None:
     return dict(zip(names, np.asarray(table).T, strict=True))
 
 
-def is_categorical(column: Any) -> bool:
+def is_categorical(column: object) -> bool:
     """Whether its type declares levels, which may look like numbers."""
-    kind = type(getattr(column, "dtype", None)).__name__
-    return kind in ("CategoricalDtype", "Categorical", "Enum")
+    return _dtype_name(column) in (_PANDAS_CATEGORIES, _POLARS_CATEGORIES, _POLARS_ORDERED)
 
 
-def is_missing(value: Any) -> bool:
+def is_ordered(column: Any) -> bool:
+    """Whether its type declares that its levels have an order."""
+    kind = _dtype_name(column)
+    return kind == _POLARS_ORDERED or (kind == _PANDAS_CATEGORIES and bool(column.dtype.ordered))
+
+
+def _dtype_name(column: object) -> str:
+    return type(getattr(column, "dtype", None)).__name__
+
+
+def is_missing(value: object) -> bool:
     return value is None or type(value).__name__ in ("NAType", "NaTType") or value != value
-
-
-def as_series(column: Any, keeps_integers: bool) -> Any:
-    """A pandas copy with a plain index, as floats, booleans, text or categories."""
-    import pandas as pd
-
-    if is_categorical(column):
-        categories = pd.Categorical(list(column), categories=levels_of(column))
-        is_binned = isinstance(
-            categories.categories, pd.IntervalIndex
-        )  # as text, bins can be saved
-        return pd.Series(categories.rename_categories(str) if is_binned else categories)
-    if isinstance(column, np.ma.MaskedArray):
-        column = np.array(column.tolist(), object)
-    values = np.array(column, object if library(column) == "builtins" else None)
-    if values.dtype.kind in "OUS":
-        if pd.api.types.infer_dtype(values, skipna=False) == "string":  # so none is missing
-            return pd.Series(values, dtype=object)
-        values = np.array([None if is_missing(v) else v for v in values.tolist()], object)
-        kind = pd.api.types.infer_dtype(values)
-        if kind not in ("integer", "floating", "mixed-integer-float", "boolean", "decimal"):
-            return pd.Series(values, dtype=object)
-        is_whole = kind in ("integer", "boolean") and pd.notna(values).all()
-        values = np.array(values.tolist(), None if is_whole else float)
-    if values.dtype.kind in "iuf":
-        values = values.astype(int if keeps_integers and values.dtype.kind != "f" else float)
-    return pd.Series(values)
 
 
 def levels_of(column: Any) -> list[Any]:
     """In the order that its type declares, or else sorted."""
-    if type(getattr(column, "dtype", None)).__name__ in ("CategoricalDtype", "Enum"):
+    if _dtype_name(column) in (_PANDAS_CATEGORIES, _POLARS_ORDERED):
         return list(column.dtype.categories.to_list())
     return sorted({v for v in np.asarray(column, object).flat if not is_missing(v)})

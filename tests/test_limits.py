@@ -11,6 +11,7 @@ from scaling import assert_same_fit, regression
 import glmjax as gj
 from glmjax.runtime import limits
 from glmjax.runtime.schedule import Schedule
+from glmjax.runtime.threads import over_shares
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the limits are Linux's")
 
@@ -146,6 +147,28 @@ def test_chunks_run_on_just_that_many_threads(n):
 
     gj.set_threads(n)
     assert len(set(Schedule().map(work, None, range(20 * n)))) == n
+
+
+def test_shares_run_together_on_the_pool():
+    together = threading.Barrier(3)
+
+    def work(share):
+        together.wait(60)
+        return share
+
+    gj.set_threads(3)
+    assert over_shares(work, 7, 9) == [slice(0, 2), slice(2, 4), slice(4, 7)]
+
+
+def test_chunks_that_fill_the_pool_can_still_share_out_work():
+    together = threading.Barrier(3)
+
+    def work(_, job):
+        together.wait(60)
+        return sum(over_shares(lambda share: sum(range(job)[share]), job, 3))
+
+    gj.set_threads(3)
+    assert list(Schedule().map(work, None, [4, 5, 6])) == [6, 10, 15]
 
 
 def test_results_do_not_depend_on_the_threads():

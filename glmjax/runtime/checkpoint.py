@@ -8,6 +8,7 @@ import os
 import re
 import sys
 import uuid
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from .fingerprint import fingerprint
 _PACKAGE = Path(__file__).parents[1]
 
 
-def read_folder(folder: Any) -> Path | None:
+def read_folder(folder: object) -> Path | None:
     if folder is None:
         return None
     if not isinstance(folder, str | os.PathLike) or not os.fspath(folder):
@@ -37,7 +38,7 @@ def _version() -> str:
 class Checkpoint:
     """The chunks of one job in a folder, which may hold anything else but its namesakes."""
 
-    def __init__(self, folder: Path, name: str, work: Any) -> None:
+    def __init__(self, folder: Path, name: str, work: object) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -56,7 +57,7 @@ class Checkpoint:
     def _path(self, index: int) -> Path:
         return self._folder / f"{self._prefix}-{index:06}.npz"
 
-    def save(self, index: int, result: Any) -> None:
+    def save(self, index: int, result: object) -> None:
         path = self._path(index)
         arrays: list[NDArray] = []
         outline = json.dumps({path.name: _outline(result, arrays)})
@@ -78,7 +79,7 @@ class Checkpoint:
             return None
 
 
-def _outline(value: Any, arrays: list[NDArray]) -> Any:
+def _outline(value: object, arrays: list[NDArray]) -> object:
     """Nested tuples as JSON, with their arrays moved to `arrays`."""
     if value is None:
         return None
@@ -91,7 +92,7 @@ def _outline(value: Any, arrays: list[NDArray]) -> Any:
     return f"arr_{len(arrays) - 1}"
 
 
-def _filled(outline: Any, arrays: Any) -> Any:
+def _filled(outline: Any, arrays: Mapping[str, NDArray]) -> object:
     if not isinstance(outline, list):
         return None if outline is None else arrays[outline]
     module, name, parts = outline

@@ -1,6 +1,6 @@
 """A table of tasks, sharded over JAX devices."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -9,10 +9,12 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from .._types import Array, NDArray
-from ..compiling import options_for
+from ..compiling import Function, options_for
+
+Devices = tuple[jax.Device, ...]
 
 
-def read_devices(devices: Any) -> tuple[Any, ...] | None:
+def read_devices(devices: object) -> Devices | None:
     """From a list of devices, one device, a number of them, a platform's name or `"all"`."""
     if devices is None:
         return None
@@ -38,7 +40,12 @@ def read_devices(devices: Any) -> tuple[Any, ...] | None:
 
 
 def shard_tasks(
-    loop: Any, devices: tuple[Any, ...], settings: Any, data: Any, tasks: NDArray, n_tasks: Any
+    loop: Function,
+    devices: Devices,
+    settings: Hashable,
+    data: object,
+    tasks: NDArray,
+    n_tasks: NDArray,
 ) -> NDArray:
     """`loop(settings, data, tasks, n_tasks)`, with the tasks dealt to the devices like cards.
 
@@ -47,14 +54,14 @@ def shard_tasks(
     n_devices, width = len(devices), tasks.shape[1]
     padded = np.pad(tasks, ((0, -len(tasks) % n_devices), (0, 0)))
     hands = padded.reshape(-1, n_devices, width).swapaxes(0, 1)
-    counts = np.bincount(np.arange(n_tasks) % n_devices, minlength=n_devices)
+    counts = np.bincount(np.arange(int(n_tasks)) % n_devices, minlength=n_devices)
     done = np.asarray(_sharded(loop, devices, settings)(data, hands, counts))
     return done.swapaxes(0, 1).reshape(len(padded), -1)[: len(tasks)]
 
 
 @lru_cache(maxsize=64)
-def _sharded(loop: Any, devices: tuple[Any, ...], settings: Any) -> Any:
-    def on_one_device(data: Any, hand: Array, count: Array) -> Array:
+def _sharded(loop: Any, devices: Devices, settings: Hashable) -> Function:
+    def on_one_device(data: object, hand: Array, count: Array) -> Array:
         return loop.__wrapped__(settings, data, hand[0], count[0])[None]
 
     whole, dealt = PartitionSpec(), PartitionSpec("devices")

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -17,7 +17,7 @@ _PLAIN = (type(None), bool, int, float, complex, str, bytes, slice, range, np.ge
 _FOR_THE_CALLER = {"encode", "schedule"}  # fields that have no bearing on a chunk's result
 
 
-def is_record(value: Any) -> bool:
+def is_record(value: object) -> bool:
     """Whether this is one of the library's own dataclasses."""
     return dataclasses.is_dataclass(type(value)) and type(value).__module__.startswith("glmjax.")
 
@@ -29,13 +29,13 @@ def contents(record: Any) -> dict[str, Any]:
     return {name: getattr(record, name) for name in names}
 
 
-def fingerprint(value: Any) -> str:
+def fingerprint(value: object) -> str:
     digest = hashlib.sha256()
     _feed(digest, value, ())
     return digest.hexdigest()
 
 
-def _feed(digest: Any, value: Any, parents: tuple[int, ...]) -> None:
+def _feed(digest: "hashlib._Hash", value: object, parents: tuple[int, ...]) -> None:
     digest.update(f"<{type(value).__name__}".encode())
     if isinstance(value, _PLAIN):
         digest.update(repr(value).encode())
@@ -43,14 +43,14 @@ def _feed(digest: Any, value: Any, parents: tuple[int, ...]) -> None:
         digest.update(f"{value.dtype.str}{value.shape}".encode())
         flags: Any = ["external_loop", "buffered", "zerosize_ok"]
         for piece in np.nditer(value, flags, order="C", buffersize=2**18):
-            digest.update(np.ascontiguousarray(piece).view(np.uint8))
+            digest.update(np.ascontiguousarray(piece).view(np.uint8).data)
     elif id(value) not in parents:
         for part in _parts(value):
             _feed(digest, part, (*parents, id(value)))
     digest.update(b">")
 
 
-def _parts(value: Any) -> Any:
+def _parts(value: Any) -> Iterable[object]:
     if isinstance(value, Traced):
         return [value.digest]
     if isinstance(value, Model):  # its trace says what the function does, however it is written
@@ -83,7 +83,7 @@ def _parts(value: Any) -> Any:
     return [recipe] if isinstance(recipe, str) else recipe[:3]
 
 
-def _function_parts(function: types.FunctionType) -> Iterator[Any]:
+def _function_parts(function: types.FunctionType) -> Iterator[object]:
     """A function that is not traced, such as a start rule, with the values that it captures."""
     yield function.__name__, function.__closure__, function.__defaults__, function.__kwdefaults__
     if (function.__module__ or "").partition(".")[0] == "glmjax":

@@ -11,7 +11,7 @@ _PATIENCE = 2.0  # seconds
 _NOTEBOOKS = ("ipykernel", "marimo")  # whose streams redraw a line, though they are no terminals
 
 
-def read_progress(progress: Any) -> bool | None:
+def read_progress(progress: object) -> bool | None:
     if progress is None:
         return None
     if not isinstance(progress, bool | np.bool_):
@@ -29,12 +29,19 @@ def _is_watched() -> bool:
 
 
 class Progress:
-    """Counts finished chunks. tqdm is not even imported until the bar is due."""
+    """Counts finished chunks, and makes the bar only once it is due.
+
+    tqdm's `delay` would make a bar for every short job too, and making one fixes the start method
+    of `multiprocessing`.
+    """
 
     def __init__(self, is_wanted: bool | None, name: str, total: int) -> None:
-        self._name, self._total, self._done = name, total, 0
-        self._is_forced = bool(is_wanted)
-        self._due = time.monotonic() + {True: 0.0, None: _PATIENCE, False: np.inf}[is_wanted]
+        is_shown = is_wanted or (is_wanted is None and _is_watched() and find_spec("tqdm"))
+        self._due = time.monotonic() + (0 if is_wanted else _PATIENCE) if is_shown else np.inf
+        self._options = {"desc": name, "total": total, "leave": bool(is_wanted)}
+        if is_wanted:
+            self._options["disable"] = False  # over TQDM_DISABLE
+        self._done = 0
         self._bar: Any = None
 
     def advance(self, count: int) -> None:
@@ -42,22 +49,10 @@ class Progress:
         if self._bar is not None:
             self._bar.update(count)
         elif time.monotonic() >= self._due:
-            self._due = np.inf
-            self._show()
-
-    def _show(self) -> None:
-        if (self._is_forced or _is_watched()) and find_spec("tqdm") is not None:
             from tqdm import tqdm
 
-            self._bar = tqdm(
-                desc=self._name,
-                total=self._total,
-                initial=self._done,
-                unit="chunk",
-                leave=self._is_forced,
-                miniters=0,  # keeps the clock running through a long chunk
-                **({"disable": False} if self._is_forced else {}),  # over TQDM_DISABLE
-            )
+            # With no least number of iterations, the clock runs through a long chunk.
+            self._bar = tqdm(initial=self._done, unit="chunk", miniters=0, **self._options)
 
     def close(self) -> None:
         if self._bar is not None:

@@ -10,45 +10,48 @@ import threading
 import uuid
 import warnings
 from collections.abc import Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..forking import SPAWN_INSTEAD, refuse_if_forked
+from .serialisation import pack, unpack
+
+Run = Callable[[list[object]], list[Any]]  # the results of a bundle of jobs
 
 _DASK_WINDOW = 4096  # wide, since an adaptive cluster grows with the work that it can see
-_MOST_OPENED = 2
+_MOST_OPENED = 2  # each holds a job's data; two let a pair of jobs take turns
 
-_opened: dict[str, Any] = {}  # on a worker: the latest parcels
+_opened: dict[str, Run] = {}  # on a worker: the latest parcels
 _opening = threading.Lock()
 
 
-def _cancel_each(futures: list[Any]) -> None:
+def _cancel_each(futures: list[Future]) -> None:
     for future in futures:
         future.cancel()
 
 
 class Workers(NamedTuple):
-    submit: Callable[..., Any]  # a future from a bundle of jobs
+    submit: Callable[..., Future]  # takes a bundle of jobs
     window: int  # how many bundles may be under way or waiting to be handed on
     release: Callable[[], None]
-    cancel: Callable[[list[Any]], None] = _cancel_each
+    cancel: Callable[[list[Future]], None] = _cancel_each
 
 
 class MissingData(Exception):
     """The worker cannot reach the parcel, so its jobs must be sent again with a copy."""
 
 
-def _is_dask(executor: Any) -> bool:
+def _is_dask(executor: object) -> bool:
     distributed = sys.modules.get("distributed")
     return distributed is not None and isinstance(executor, distributed.Client)
 
 
-def leaves_process(executor: Any) -> bool:
+def leaves_process(executor: object) -> bool:
     return executor is not None and not isinstance(executor, ThreadPoolExecutor)
 
 
-def check_executor(executor: Any) -> None:
+def check_executor(executor: object) -> None:
     if executor is not None and not isinstance(executor, Executor) and not _is_dask(executor):
         raise ValueError(
             "executor: expected a dask.distributed.Client or a concurrent.futures executor, "
@@ -66,10 +69,8 @@ def n_workers(executor: Any) -> int:
     return getattr(executor, "_max_workers", 0)
 
 
-def workers(executor: Any, run: Callable[[Any], Any], count: int) -> Workers:
+def workers(executor: Any, run: Run, count: int) -> Workers:
     """Have `count` workers in other processes call `run(jobs)`."""
-    from .serialisation import pack
-
     parcel = pack(run)
     key = hashlib.sha256(parcel).hexdigest()
     if _is_dask(executor):
@@ -78,7 +79,7 @@ def workers(executor: Any, run: Callable[[Any], Any], count: int) -> Workers:
             warnings.filterwarnings("ignore", "Sending large graph")
             held = executor.submit(bytes, parcel, key=f"glmjax_data-{uuid.uuid4().hex}")
 
-        def submit_to_dask(jobs: Any) -> Any:
+        def submit_to_dask(jobs: list[object]) -> Future:
             name = f"glmjax_chunk-{uuid.uuid4().hex}"
             return executor.submit(_run_jobs, key, held, pack(jobs), key=name)
 
@@ -89,15 +90,13 @@ def workers(executor: Any, run: Callable[[Any], Any], count: int) -> Workers:
     path = Path(folder.name, "parcel")
     path.write_bytes(parcel)
 
-    def submit(jobs: Any, with_data: bool = False) -> Any:
+    def submit(jobs: list[object], with_data: bool = False) -> Future:
         return executor.submit(_run_jobs, key, path.read_bytes() if with_data else path, pack(jobs))
 
     return Workers(submit, 4 * count, folder.cleanup)
 
 
-def _run_jobs(key: str, parcel: bytes | Path, jobs: bytes) -> Any:
-    from .serialisation import unpack
-
+def _run_jobs(key: str, parcel: bytes | Path, jobs: bytes) -> list[Any]:
     refuse_if_forked()
     with _opening:
         if key not in _opened:

@@ -1,8 +1,8 @@
 """Where and how the chunks of a job run."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -13,18 +13,21 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
-from ..compiling import current_device
+from .._types import NDArray
+from ..compiling import Function, current_device
 from ..forking import refuse_if_forked
 from ..settings import own_settings
 from . import remote
 from .checkpoint import Checkpoint, read_folder
-from .devices import read_devices, shard_tasks
+from .devices import Devices, read_devices, shard_tasks
 from .progress import Progress, read_progress
-from .threads import get_threads, shared_pool
+from .threads import equal_slices, get_threads, shared_pool
 
 Result = TypeVar("Result")
+Work = Callable[[Any, Any], Result]  # of what all jobs share, and of one job
 
-_LARGEST_BUNDLE = 16
+_LARGEST_BUNDLE = 16  # jobs; a worker that dies loses no more
+_POLL = 0.2  # seconds between looks at the clock of the bar
 _CHECKPOINT_WIDTH = 16  # stands for the number of workers, which may differ when a job resumes
 
 
@@ -32,7 +35,7 @@ class _Current(threading.local):
     """The job that this thread is running."""
 
     is_busy = False
-    devices: tuple[Any, ...] | None = None
+    devices: Devices | None = None
     stop: threading.Event | None = None
 
 
@@ -43,16 +46,14 @@ def split(count: int, most: int, least: int = 1, width: int | None = None) -> li
     """Equal slices of at most `most` items: enough for `width` workers, if each gets `least`."""
     width = 1 if _current.is_busy or count <= least else width or get_threads()
     n_slices = -(-count // most)
-    n_slices = max(n_slices, min(-(-n_slices // width) * width, count // least))
-    ends = [count * i // n_slices for i in range(n_slices + 1)]
-    return [slice(first, last) for first, last in zip(ends, ends[1:], strict=False)]
+    return equal_slices(count, max(n_slices, min(-(-n_slices // width) * width, count // least)))
 
 
 def run_here(
-    work: Callable[[Any, Any], Result],
-    shared: Any,
-    job: Any,
-    devices: tuple[Any, ...] | None = None,
+    work: Work[Result],
+    shared: object,
+    job: object,
+    devices: Devices | None = None,
     stop: threading.Event | None = None,
 ) -> Result:
     """JAX's and NumPy's settings belong to a thread, so each job sets its own."""
@@ -67,17 +68,19 @@ def run_here(
         _current.is_busy, _current.devices, _current.stop = outer
 
 
-def _for_other_threads(devices: tuple[Any, ...] | None) -> tuple[Any, ...] | None:
+def _for_other_threads(devices: Devices | None) -> Devices | None:
     """`jax.default_device` belongs to a thread, so its choice is handed on."""
     is_chosen = jax.config.jax_default_device is not None  # type: ignore[attr-defined]
     return (current_device(),) if is_chosen and not devices else devices
 
 
-def _run_all(work: Any, shared: Any, jobs: list[Any], **settings: Any) -> list[Any]:
-    return [run_here(work, shared, job, **settings) for job in jobs]
+def _run_all(work: Work[Result], shared: object, jobs: list[object], **how: Any) -> list[Result]:
+    return [run_here(work, shared, job, **how) for job in jobs]
 
 
-def launch(loop: Any, settings: Any, data: Any, tasks: Any, n_tasks: Any) -> Any:
+def launch(
+    loop: Function, settings: Hashable, data: object, tasks: NDArray, n_tasks: NDArray
+) -> Any:
     """Call a compiled loop over a table of tasks, on the devices of this thread's job."""
     refuse_if_forked()
     leave_if_stopped()
@@ -87,8 +90,11 @@ def launch(loop: Any, settings: Any, data: Any, tasks: Any, n_tasks: Any) -> Any
 
 
 @contextmanager
-def meanwhile(work: Callable[[], Any]) -> Iterator[None]:
-    """Do `work` on another thread, under the settings of this thread's job."""
+def meanwhile(work: Callable[[], object]) -> Iterator[None]:
+    """Do `work` on another thread, under the settings of this thread's job.
+
+    The thread is not the pool's: that would put `work` behind the chunks that are waiting for it.
+    """
     with ThreadPoolExecutor(1) as thread:
         devices = _for_other_threads(_current.devices)
         done = thread.submit(run_here, lambda *_: work(), None, None, devices)
@@ -149,9 +155,9 @@ class Schedule:
 
     def map(
         self,
-        work: Callable[[Any, Any], Result],
-        shared: Any,
-        jobs: Sequence[Any],
+        work: Work[Result],
+        shared: object,
+        jobs: Sequence[object],
         name: str = "fit",
     ) -> Iterator[Result]:
         """`work(shared, job)` for each job, in order. Jobs within a job run on its thread.
@@ -168,12 +174,12 @@ class Schedule:
             saved = Checkpoint(self.checkpoint, name, (work, shared, list(jobs)))
         return self._run(work, shared, jobs, saved, Progress(self.progress, name, len(jobs)))
 
-    def _workers(self, work: Any, shared: Any) -> remote.Workers:
+    def _workers(self, work: Work[Result], shared: object) -> remote.Workers:
         if remote.leaves_process(self.executor):
             return remote.workers(self.executor, partial(_run_all, work, shared), self.n_workers)
         stop = threading.Event()
         run = partial(_run_all, work, shared, devices=_for_other_threads(self.devices), stop=stop)
-        pool = shared_pool(get_threads()) if self.executor is None else self.executor
+        pool = shared_pool() if self.executor is None else self.executor
         return remote.Workers(partial(pool.submit, run), 2 * self.n_workers + 1, stop.set)
 
     def _bundles(self, n_jobs: int) -> list[range]:
@@ -184,11 +190,16 @@ class Schedule:
         return [range(n_jobs)[first : first + size] for first in range(0, n_jobs, size)]
 
     def _run(
-        self, work: Any, shared: Any, jobs: Sequence[Any], saved: Checkpoint | None, bar: Progress
-    ) -> Iterator[Any]:
+        self,
+        work: Work[Result],
+        shared: object,
+        jobs: Sequence[object],
+        saved: Checkpoint | None,
+        bar: Progress,
+    ) -> Iterator[Result]:
         """Results are saved as they finish, and handed on in order."""
-        running: dict[tuple[int, ...], Any] = {}
-        results: dict[int, Any] = {}
+        running: dict[tuple[int, ...], Future[list[Result]]] = {}
+        results: dict[int, Result] = {}
         finished: SimpleQueue[tuple[int, ...]] = SimpleQueue()
 
         def start(indices: tuple[int, ...], **how: bool) -> None:
@@ -205,7 +216,7 @@ class Schedule:
 
         def collect() -> None:
             try:
-                indices = finished.get(timeout=0.2)
+                indices = finished.get(timeout=_POLL)
             except Empty:
                 return bar.advance(0)
             try:

@@ -10,7 +10,7 @@ from ..settings import own_settings
 from .fingerprint import contents, is_record
 
 
-def pack(value: Any) -> bytes:
+def pack(value: object) -> bytes:
     buffer = io.BytesIO()
     try:
         _Packer(buffer).dump(value)
@@ -28,7 +28,7 @@ def unpack(parcel: bytes) -> Any:
 
 
 class _Packer(cloudpickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
+    def reducer_override(self, value: object) -> Any:
         if not is_record(value):
             return super().reducer_override(value)
         if {"__reduce__", "__reduce_ex__"} & vars(type(value)).keys():  # it knows how to travel
@@ -36,7 +36,7 @@ class _Packer(cloudpickle.Pickler):
         return _record, (type(value), contents(value))
 
 
-def _record(kind: type, fields: dict[str, Any]) -> Any:
+def _record(kind: type, fields: dict[str, object]) -> object:
     """Built by the dataclass's own constructor, which a subclass such as `Ridge` may replace."""
     record: Any = object.__new__(kind)
     declared: Any = next(base for base in kind.__mro__ if "__dataclass_fields__" in vars(base))

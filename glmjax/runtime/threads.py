@@ -1,9 +1,10 @@
-"""How many threads glmjax uses, and work on one long array shared among them."""
+"""The one pool of threads, its size, and work on a long array shared among its threads."""
 
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
+from itertools import pairwise
 from numbers import Integral
 from typing import TypeVar
 
@@ -42,14 +43,23 @@ def get_threads() -> int:
     return min(cores, count_in("OMP_NUM_THREADS") or cores)
 
 
+def shared_pool() -> ThreadPoolExecutor:
+    return _pool(get_threads())
+
+
 @lru_cache(maxsize=1)
-def shared_pool(n_threads: int) -> ThreadPoolExecutor:
+def _pool(n_threads: int) -> ThreadPoolExecutor:
     """The threads of a pool that is replaced end once their jobs are done."""
     return ThreadPoolExecutor(n_threads, "glmjax")
 
 
 if hasattr(os, "register_at_fork"):  # a child inherits the pool, but not its threads
-    os.register_at_fork(after_in_child=shared_pool.cache_clear)
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
+def equal_slices(count: int, n_slices: int) -> list[slice]:
+    ends = [count * i // n_slices for i in range(n_slices + 1)]
+    return [slice(first, last) for first, last in pairwise(ends)]
 
 
 def over_pieces(work: Callable[[slice], Result], n_rows: int, n_values: int) -> list[Result]:
@@ -67,10 +77,15 @@ def over_pieces(work: Callable[[slice], Result], n_rows: int, n_values: int) -> 
 
 
 def over_shares(work: Callable[[slice], Result], count: int, most: int) -> list[Result]:
-    """`work` on equal shares of `count` items, one for each thread but `most` at most."""
+    """`work` on equal shares of `count` items, one for each thread but `most` at most.
+
+    The caller takes back each share that no thread has begun. It waits only for work that is
+    under way, so it may itself be a thread of the pool.
+    """
     n_shares = min(get_threads(), most) if most > 1 else 1
-    if n_shares < 2:
-        return [work(slice(0, count))]
-    shares = [slice(count * i // n_shares, count * (i + 1) // n_shares) for i in range(n_shares)]
-    with ThreadPoolExecutor(n_shares, "glmjax") as pool:
-        return list(pool.map(work, shares))
+    own, *others = equal_slices(count, n_shares)
+    futures = [shared_pool().submit(work, share) for share in others]
+    results = [work(own)]
+    for share, future in zip(others, futures, strict=True):
+        results.append(work(share) if future.cancel() else future.result())
+    return results

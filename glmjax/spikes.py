@@ -5,7 +5,6 @@ the last axis of the counts, in the order given. Every window includes its start
 A count is NaN where the time support of pynapple spikes says that they were not being recorded.
 """
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,10 +13,12 @@ from ._types import NDArray
 from .inputs import bins
 from .inputs.alignment import require_same_rows
 from .inputs.bins import Bins
-from .problem.arrays import numeric
+from .inputs.trains import Units, blanked, read_times
 from .problem.tables import library
 
 __all__ = ["PSTH", "Binned", "Frames", "at_frames", "binned", "by_unit", "counts", "frames", "psth"]
+
+_NEARLY_WHOLE = 1e-6  # of a bin: 0.3 / 0.1 rounds to less than 3
 
 
 class Binned(NamedTuple):
@@ -50,10 +51,10 @@ class PSTH(NamedTuple):
     @property
     def total(self) -> NDArray:
         """The counts summed over trials, `(bins, units)`: the `y` of a fit to the PSTH."""
-        return bins.blanked(np.nansum(self.counts, 0), ~np.isnan(self.counts).all(0))
+        return blanked(np.nansum(self.counts, 0), ~np.all(np.isnan(self.counts), axis=0))
 
     @property
-    def exposure(self) -> Any:
+    def exposure(self) -> float | NDArray:
         """The time that each entry of `total` covers: the `exposure` of that fit.
 
         It is one number, unless some bins were recorded in fewer trials.
@@ -76,7 +77,7 @@ class PSTH(NamedTuple):
 def by_unit(times: Any, unit: Any) -> dict[Any, NDArray]:
     """One array of times for each unit, sorted by id, from a column of times and one of ids."""
     require_same_rows(times=times, unit=unit)
-    times, unit = _times("times", times), np.asarray(unit)
+    times, unit = read_times("times", times), np.asarray(unit)
     if unit.shape != times.shape:
         raise ValueError(f"unit: expected one id for each of {len(times)} times, got {unit.shape}")
     ids, index, sizes = np.unique(unit, return_inverse=True, return_counts=True)
@@ -94,7 +95,7 @@ def counts(spikes: Any, events: Any, window: Any = None) -> NDArray:
         return _in_windows(spikes, Bins(events.start, events.end, True))
     start, stop = _window(window)
     require_same_rows(events=events, window=dict(zip(("start", "stop"), window, strict=True)))
-    events = _times("events", events).astype(float)
+    events = read_times("events", events).astype(float)
     if not {start.size, stop.size} <= {1, len(events)}:
         raise ValueError(
             f"window: each side must be one number or one for each of {len(events)} events"
@@ -114,13 +115,13 @@ def frames(spikes: Any, time: Any) -> Frames:
     Spikes in a gap (a step of over 1.5 times the usual one) belong to no frame. Epochs cut a
     frame short, whether they are those of `time` or of the spikes.
     """
-    times = _times("time", time).astype(float)
+    times = read_times("time", time).astype(float)
     if len(times) < 2 or (np.diff(times) <= 0).any():
         raise ValueError("time: expected two or more frame times that increase")
-    units = _Units.of(spikes)
+    units = Units.of(spikes)
     epochs = bins.declared_epochs(time)
     _, cut = bins.about(times, [] if epochs is None else [epochs], units.shared_epochs)
-    return Frames(units.counts(cut, times), cut.width)
+    return Frames(np.ascontiguousarray(units.counts(cut, units.recorded(cut, times))), cut.width)
 
 
 def at_frames(spikes: Any, time: Any) -> NDArray:
@@ -140,40 +141,24 @@ def psth(spikes: Any, events: Any, window: Any, bin_width: float) -> PSTH:
     if start.size > 1 or stop.size > 1:
         raise ValueError("window: a PSTH takes one (start, stop) for all events")
     edges = _edges(start[0], stop[0], bin_width, spikes)
-    placed = _times("events", events).astype(float)[:, None] + edges
+    placed = read_times("events", events).astype(float)[:, None] + edges
     found = _in_windows(spikes, Bins(placed[:, :-1], placed[:, 1:]))
     return PSTH(edges[:-1] + bin_width / 2, found, float(bin_width))
-
-
-def _times(argument: str, values: Any) -> NDArray:
-    if argument == "events" and bins.is_epochs(values):
-        values = values.start
-    times = np.atleast_1d(numeric(values.t if bins.has_times(values) else values, argument))
-    if times.size != max(times.shape) and times.size:
-        raise ValueError(
-            f"{argument}: expected a 1-D array of times, got shape {times.shape}; "
-            "pass several units as a list or dict of arrays"
-        )
-    times = times.ravel()  # MATLAB saves a train as a row or a column
-    if not np.isfinite(times).all():
-        place = np.flatnonzero(~np.isfinite(times))[0]
-        raise ValueError(f"{argument}: times must be finite, but entry {place} is {times[place]}")
-    return times if times.dtype == np.float32 else times.astype(float)
 
 
 def _window(window: Any) -> tuple[NDArray, NDArray]:
     if not hasattr(window, "__len__") or len(window) != 2:
         raise ValueError("window: expected (start, stop), measured from each event")
-    start, stop = (_times("window", side).astype(float) for side in window)
+    start, stop = (read_times("window", side).astype(float) for side in window)
     if 1 not in (start.size, stop.size) and start.size != stop.size or (stop < start).any():
         raise ValueError("window: each start needs a stop that is not before it")
     return start, stop
 
 
-def _edges(start: float, stop: float, bin_width: float, spikes: Any) -> NDArray:
+def _edges(start: float, stop: float, bin_width: float, spikes: object) -> NDArray:
     if not 0 < bin_width < np.inf:
         raise ValueError(f"bin_width: expected a positive number, got {bin_width}")
-    n_bins = np.floor((float(stop) - float(start)) / bin_width + 1e-6)
+    n_bins = np.floor((float(stop) - float(start)) / bin_width + _NEARLY_WHOLE)
     if not 1 <= n_bins < np.inf:
         raise ValueError(f"bin_width: no bin of {bin_width} fits between {start} and {stop}")
     if library(spikes) == "pynapple":  # its bins are a whole number of nanoseconds wide
@@ -181,51 +166,9 @@ def _edges(start: float, stop: float, bin_width: float, spikes: Any) -> NDArray:
     return start + bin_width * np.arange(n_bins + 1)
 
 
-class _Units(NamedTuple):
-    """Each unit's sorted times, and the epochs in which it was recorded, if it declares any."""
-
-    trains: list[NDArray]
-    epochs: list[NDArray | None]
-    has_axis: bool
-
-    @classmethod
-    def of(cls, spikes: Any) -> "_Units":
-        is_ragged = isinstance(spikes, list | tuple) or getattr(spikes, "dtype", 0) == np.dtype("O")
-        if isinstance(spikes, Mapping):
-            units = dict(spikes.items())
-        elif is_ragged and len(spikes) and hasattr(next(iter(spikes)), "__len__"):
-            units = dict(enumerate(spikes))
-        else:
-            return cls([np.sort(_times("spikes", spikes))], [bins.declared_epochs(spikes)], False)
-        trains = [np.sort(_times(f"spikes[{key!r}]", unit)) for key, unit in units.items()]
-        if library(spikes) == "pynapple":
-            return cls(trains, [bins.declared_epochs(spikes)] * len(trains), True)
-        return cls(trains, [bins.declared_epochs(unit) for unit in units.values()], True)
-
-    @property
-    def shared_epochs(self) -> list[NDArray]:
-        """The epochs of all the units, if they agree."""
-        first, *rest = self.epochs or [None]
-        agree = all(other is first or np.array_equal(other, first) for other in rest)  # type: ignore[arg-type]
-        return [first] if agree and first is not None else []
-
-    def counts(self, windows: Bins, times: NDArray | None = None) -> NDArray:
-        """With the units last. A window is missing if it, or its own time, was not recorded."""
-
-        def covered(epochs: NDArray | None) -> NDArray:
-            if epochs is None:
-                return np.ones(windows.start.shape, bool)
-            return windows.within(epochs) & (times is None or bins.epoch_of(times, epochs) >= 0)
-
-        found = windows.spikes(self.trains)
-        if any(epochs is not None for epochs in self.epochs):
-            distinct = self.shared_epochs or self.epochs
-            found = bins.blanked(found, np.array([covered(epochs) for epochs in distinct]))
-        return np.moveaxis(found, 0, -1).copy() if self.has_axis else found[0]
-
-
 def _in_windows(spikes: Any, windows: Bins) -> NDArray:
     if library(spikes) == "pynapple":
         start, stop = np.round(windows[:2], bins.DIGITS)
         windows = windows._replace(start=start, stop=stop)
-    return _Units.of(spikes).counts(windows)
+    units = Units.of(spikes)
+    return np.ascontiguousarray(units.counts(windows, units.recorded(windows)))

@@ -1,4 +1,4 @@
-"""Bins of time: where they lie, the epochs that bound them, and the spikes in them.
+"""Bins of time: where they lie, and the epochs that bound them.
 
 Epochs are `(n, 2)` arrays of starts and ends, sorted and apart. As in pynapple, an epoch includes
 both its ends, and a bin includes its start but not its end.
@@ -12,13 +12,14 @@ import numpy as np
 
 from .._types import NDArray
 from ..problem.tables import library
-from ..runtime.memory import require_memory
 
 DIGITS = 9  # pynapple keeps times to the nanosecond
 SAME_WIDTH = 0.01  # bins this close are equal: times are rounded, and epochs that touch are trimmed
 _GAP = 1.5  # usual steps: more than jitter gives, less than a dropped frame
 _NEARBY = 11  # steps whose median is the usual one, where the rate changes
 _OTHER_RATE = 0.1  # more than rounding to milliseconds gives, less than 25 Hz against 30
+_STRETCHES, _STRETCH_STEPS = 8, (10, 50)  # enough steps for a quartile, and few enough for one rate
+_BEYOND_JITTER = 3  # times the jitter within stretches, which a change between them must exceed
 
 
 class Bins(NamedTuple):
@@ -26,7 +27,9 @@ class Bins(NamedTuple):
 
     start: NDArray
     stop: NDArray
-    is_closed: Any = False  # where a spike at `stop` counts, because its epoch ends there
+    is_closed: NDArray | bool = (
+        False  # where a spike at `stop` counts, because its epoch ends there
+    )
 
     @property
     def width(self) -> NDArray:
@@ -48,26 +51,13 @@ class Bins(NamedTuple):
         before, after = np.interp([self.start, self.stop], epochs.ravel(), elapsed)
         return after - before >= (1 - SAME_WIDTH) * self.width
 
-    def spikes(self, trains: Sequence[NDArray]) -> NDArray:
-        """The spikes of sorted trains, `(units, *bins)`."""
-        size = 4 * len(trains) * self.start.size
-        require_memory(size, "spikes", "use wider bins or fewer units at a time")
-        # 3 * 0.1 rounds to more than 0.3, yet a spike at 0.3 belongs to the bin that starts there.
-        slack = 8 * np.spacing(np.abs([self.start, self.stop]).max(initial=0))
-        start, stop = self.start - slack, self.stop + np.where(self.is_closed, slack, -slack)
-        counts = np.empty((len(trains), *start.shape), np.int32)
-        for row, train in zip(counts, trains, strict=True):
-            edges = start.astype(train.dtype, copy=False), stop.astype(train.dtype, copy=False)
-            row[:] = np.searchsorted(train, edges[1]) - np.searchsorted(train, edges[0])
-        return counts
 
-
-def has_times(value: Any) -> bool:
+def has_times(value: object) -> bool:
     """Whether this is one of pynapple's `Ts`, `Tsd`, `TsdFrame` and `TsdTensor`."""
     return library(value) == "pynapple" and hasattr(type(value), "t")
 
 
-def is_epochs(value: Any) -> bool:
+def is_epochs(value: object) -> bool:
     return library(value) == "pynapple" and type(value).__name__ == "IntervalSet"
 
 
@@ -101,14 +91,14 @@ def changes_rate(steps: NDArray) -> bool:
 
     A stretch's step is its lower quartile, which dropped frames and gaps do not move.
     """
-    size = np.clip(len(steps) // 8, 10, 50)
+    size = np.clip(len(steps) // _STRETCHES, *_STRETCH_STEPS)
     if len(steps) < 2 * size or steps.max() < (1 + _OTHER_RATE) * steps.min():
         return False
     stretches = steps[: len(steps) // size * size].reshape(-1, size)
     lowest, quartile, median = np.percentile(stretches, [10, 25, 50], axis=1)
     jitter = np.median(median / lowest - 1)
     short, long = np.percentile(quartile, [2, 98])
-    return bool(jitter < _GAP - 1 and long / short - 1 > max(_OTHER_RATE, 3 * jitter))
+    return bool(jitter < _GAP - 1 and long / short - 1 > max(_OTHER_RATE, _BEYOND_JITTER * jitter))
 
 
 def gaps(steps: NDArray, crosses: NDArray) -> tuple[NDArray, NDArray]:
@@ -136,7 +126,7 @@ def counted_in(times: NDArray, epochs: NDArray) -> Bins | None:
     start, end = epochs[held].T
     rounding = 3 * max(10.0**-DIGITS, np.spacing(np.abs(epochs).max()))
 
-    def on_grid(width: Any) -> Bins | None:
+    def on_grid(width: NDArray) -> Bins | None:
         place = np.floor((times - start[own]) / width)
         lower, upper = (np.round(start[own] + (place + i) * width, DIGITS) for i in (0, 1))
         is_centred = np.abs((lower + upper) / 2 - times) < rounding
@@ -193,8 +183,3 @@ def timed_like(signal: Any, values: NDArray) -> Any:
         return pynapple.TsdTensor(signal.index, values, time_support=support)
     names = [f"x{j}" for j in range(values.shape[1])]  # as a fit names a matrix's columns
     return pynapple.TsdFrame(signal.index, values, time_support=support, columns=names)
-
-
-def blanked(counts: NDArray, is_recorded: Any) -> NDArray:
-    """Counts with NaN where nothing was recorded, which is not the same as no spikes."""
-    return counts if is_recorded.all() else np.where(is_recorded, counts, np.nan)

@@ -12,14 +12,17 @@ from ..problem.observations import read_per_row
 from ..problem.tables import Table, library
 from . import bins
 from .bins import SAME_WIDTH, Bins
+from .trains import Units
+
+PerRow = dict[str, Any]  # where, weights and the like, as the user gave them
 
 
 def in_bins(
     labelled: list[tuple[str, Any]],
     y: Any,
-    per_row: dict[str, Any],
+    per_row: PerRow,
     family: Distribution,
-) -> tuple[Any, dict[str, Any]]:
+) -> tuple[Any, PerRow]:
     """`y` and the per-row keywords as arrays, given the `labelled` arguments by name."""
     for name, value in labelled:
         if is_spikes(value) and name != "y":
@@ -48,39 +51,34 @@ def in_bins(
     return y, per_row
 
 
-def is_spikes(value: Any) -> bool:
+def is_spikes(value: object) -> bool:
     return library(value) == "pynapple" and type(value).__name__ in ("Ts", "TsGroup")
 
 
 def _counted(
-    spikes: Any, times: NDArray, supports: list[NDArray], chosen: Any, per_row: dict[str, Any]
-) -> tuple[Any, dict[str, Any]]:
+    spikes: Any, times: NDArray, supports: list[NDArray], chosen: NDArray | None, per_row: PerRow
+) -> tuple[Table | NDArray, PerRow]:
     """Counts in a bin for each of `times`, NaN where the spikes were not being recorded."""
     if len(times) < 2 or not np.diff(times).all():
         raise ValueError("x: to count spikes in its bins it needs two or more distinct times")
-    recorded = bins.declared_epochs(spikes)
-    others = [epochs for epochs in (chosen, recorded) if epochs is not None]
+    units = Units.of(spikes)
+    others = ([] if chosen is None else [chosen]) + units.shared_epochs
     whole, cut = bins.about(times, supports, others)
-    is_group = isinstance(spikes, Mapping)
-    trains = [unit.t for unit in spikes.values()] if is_group else [spikes.t]
-    counts = cut.spikes(trains)
-
-    is_recorded = cut.width > 0
-    if recorded is not None:
-        is_recorded &= bins.epoch_of(times, recorded) >= 0
-    if not is_recorded.any() or (recorded is None and any(map(len, trains)) and not counts.any()):
+    is_recorded = (cut.width > 0) & units.recorded(cut, times)[0]
+    counts = units.counts(cut, is_recorded)
+    misses_all = not units.shared_epochs and any(map(len, units.trains)) and not (counts > 0).any()
+    if misses_all or not is_recorded.any():
         raise ValueError(
             f"y: its time support does not cover x's times, {times[0]} to {times[-1]} s; put both "
             "on one clock, in seconds"
         )
-    counts = bins.blanked(counts if is_group else counts[0], is_recorded).T
     per_row = _with_exposure(per_row, whole, cut, is_recorded, counts.shape)
-    return Table(counts, list(spikes.keys())) if is_group else counts, per_row
+    return Table(counts, list(spikes.keys())) if units.has_axis else counts, per_row
 
 
 def _for_ready_counts(
-    y: Any, clock: Any, supports: list[NDArray], per_row: dict[str, Any], family: Distribution
-) -> dict[str, Any]:
+    y: Any, clock: Any, supports: list[NDArray], per_row: PerRow, family: Distribution
+) -> PerRow:
     """The exposure of counts whose bins can be read from their times: those of `count`."""
     if clock.dtype.kind not in "iu" and (not family.is_discrete or per_row["weights"] is not None):
         return per_row
@@ -108,12 +106,10 @@ def _for_ready_counts(
 
 
 def _as_counts(y: Any) -> NDArray | None:
-    columns = list(y.values()) if isinstance(y, Mapping) else None
-    values = (
-        numeric(y.value if isinstance(y, Each) else y, "y")
-        if columns is None
-        else numeric(columns, "y").T
-    )
+    if isinstance(y, Mapping):
+        values = numeric(list(y.values()), "y").T
+    else:
+        values = numeric(y.value if isinstance(y, Each) else y, "y")
     if (values < 0).any() or (values % 1 > 0).any():
         return None
     is_scaled = (
@@ -127,8 +123,8 @@ def _are_equal(widths: NDArray) -> bool:
 
 
 def _with_exposure(
-    per_row: dict[str, Any], whole: Bins, cut: Bins, is_recorded: NDArray, shape: tuple[int, ...]
-) -> dict[str, Any]:
+    per_row: PerRow, whole: Bins, cut: Bins, is_recorded: NDArray, shape: tuple[int, ...]
+) -> PerRow:
     """With an exposure in proportion to the widths, unless the user's own allows for them.
 
     It is 1 for a usual bin, so that the model keeps its units. An exposure of the user's that

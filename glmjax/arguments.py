@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from os import PathLike
 from typing import Any, NamedTuple, TypedDict
 
 from ._types import NDArray
@@ -57,7 +58,7 @@ class Options(TypedDict, total=False):
     progress: bool | None
     devices: Any
     executor: Any
-    checkpoint: Any
+    checkpoint: str | PathLike[str] | None
 
 
 class Response(NamedTuple):
@@ -119,4 +120,4 @@ def aligned_values(options: Options, axes: Axes, entries: Mapping[str, Any]) -> 
     given: Any = dict(options)
     for name in given.keys() & {"start", "bounds", "fixed"}:
         given[name] = axes.by_member(name, given[name], entries)
-    return given | {"penalty": aligned(given.get("penalty"))}  # type: ignore[no-any-return]
+    return given | {"penalty": aligned(given.get("penalty"))}

@@ -15,9 +15,11 @@ import sys
 import types
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import jax
 import numpy as np
 
@@ -36,9 +38,7 @@ class Kept:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
         return self.__wrapped__(*arguments, **keywords)
 
-    def __reduce__(self) -> Any:
-        import cloudpickle
-
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object]]:
         try:
             return _unpickled, (cloudpickle.dumps(self.__wrapped__),)
         except Exception:  # it holds a lock or a file, but the reader may be able to import it
@@ -85,7 +85,7 @@ def global_names(code: types.CodeType) -> tuple[str, ...]:
     return tuple(names())
 
 
-def _belongs_to_library(value: Any) -> bool:
+def _belongs_to_library(value: object) -> bool:
     """Whether a library offers it by name, or it is ours."""
     name = str(getattr(value, "__module__", None))
     if (module := sys.modules.get(name)) is None or _is_users_module(vars(module)):
@@ -129,7 +129,7 @@ class _Copier:
             return self._collection(value)
         if kind is types.CellType:
             cell = self._note(value, types.CellType())
-            if _is_filled(value):
+            with suppress(ValueError):  # it is empty
                 cell.cell_contents = self.copy(value.cell_contents)
             return cell
         if kind is types.MethodType:
@@ -192,11 +192,3 @@ class _Copier:
         if copied is not value and hasattr(value, "__dict__"):
             vars(copied).update(self.copy(dict(vars(value))))
         return copied
-
-
-def _is_filled(cell: types.CellType) -> bool:
-    try:
-        cell.cell_contents  # noqa: B018
-    except ValueError:
-        return False
-    return True

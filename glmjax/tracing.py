@@ -5,25 +5,32 @@ capture, so an edited function is never served a stale program and an unchanged 
 twice.
 """
 
+from __future__ import annotations
+
 import hashlib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from functools import cache
 from importlib import import_module
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
 
+from ._types import NDArray
 from .keeping import keep
 from .settings import own_settings
+
+if TYPE_CHECKING:
+    from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}  # new at every trace
 _ORDERS = 2  # of the rules that are listed: a rule that calls its own function has no last one
 
 
 @cache
-def _core() -> Any:
+def _core() -> ModuleType:
     """Imported on first use, because a GLM traces no function of the user's."""
     return import_module("jax.extend.core")
 
@@ -41,7 +48,7 @@ class Snapshot(NamedTuple):
     """What turns a later trace of a function back into an earlier one."""
 
     digest: str
-    constants: list[Any]
+    constants: list[NDArray]
 
 
 class Traced:
@@ -53,7 +60,7 @@ class Traced:
         self._source = (function, arguments)
         self._hold(_core().ClosedJaxpr(closed.jaxpr, [np.array(value) for value in closed.consts]))
 
-    def _hold(self, closed: Any) -> None:
+    def _hold(self, closed: ClosedJaxpr) -> None:
         self._closed = closed
         listing = _Listing(self._closed)
         self.operations = tuple(listing.operations)
@@ -79,16 +86,16 @@ class Traced:
         return hashlib.sha256(text.encode()).hexdigest()
 
     def snapshot(self) -> Snapshot:
-        constants: list[Any] = []
+        constants: list[NDArray] = []
 
-        def keep(value: Any) -> Any:
+        def record(value: object) -> object:
             constants.append(np.array(value))
             return value
 
-        _map_constants(self._closed, keep)
+        _map_constants(self._closed, record)
         return Snapshot(self.digest, constants)
 
-    def restored(self, snapshot: Snapshot) -> "Traced":
+    def restored(self, snapshot: Snapshot) -> Traced:
         """This function with the values that it captured when the snapshot was taken."""
         if self.digest == snapshot.digest:
             return self
@@ -108,12 +115,14 @@ class Traced:
         return _trace_again, (*self._source, self.snapshot())
 
 
-def _trace_again(function: Any, arguments: Any, snapshot: Snapshot) -> Traced:
+def _trace_again(
+    function: Callable[..., Any], arguments: tuple[object, ...], snapshot: Snapshot
+) -> Traced:
     with own_settings():
         return Traced(function, *arguments).restored(snapshot)
 
 
-def _map_constants(closed: Any, change: Callable[[Any], Any]) -> Any:
+def _map_constants(closed: ClosedJaxpr, change: Callable[[Any], object]) -> ClosedJaxpr:
     """A jaxpr with `change` applied to each value that it or a nested `jit` call captured."""
 
     def changed(atoms: Any) -> list[Any]:
@@ -148,16 +157,18 @@ def freeze_elementwise(function: Callable[..., Any], n_arguments: int) -> Elemen
 class _Listing:
     """A jaxpr as one flat list of operations, with nested `jit` calls written out."""
 
-    def __init__(self, closed: Any, orders: int = _ORDERS) -> None:
+    def __init__(self, closed: ClosedJaxpr, orders: int = _ORDERS) -> None:
         self.orders = orders
-        self.rules: list[Any] = []  # of the custom derivatives, each with its place
+        self.rules: list[
+            tuple[int, Hashable]
+        ] = []  # of the custom derivatives, each with its place
         self.operations: list[Operation] = []
         self.shapes: list[tuple[int, ...]] = []
         self.constants: dict[int, tuple[str, bytes]] = {}
         self.results = self._inline(closed, [self._new(v.aval.shape) for v in closed.jaxpr.invars])
 
     @property
-    def key(self) -> tuple[Any, ...]:
+    def key(self) -> Hashable:
         parts = self.operations, self.constants.items(), self.results, self.rules
         return tuple(map(tuple, parts))
 
@@ -165,13 +176,13 @@ class _Listing:
         self.shapes.append(shape)
         return len(self.shapes) - 1
 
-    def _constant(self, value: Any) -> int:
+    def _constant(self, value: object) -> int:
         array = np.asarray(value)
         number = self._new(array.shape)
         self.constants[number] = (array.dtype.str, array.tobytes())
         return number
 
-    def _inline(self, closed: Any, arguments: list[int]) -> list[int]:
+    def _inline(self, closed: ClosedJaxpr, arguments: list[int]) -> list[int]:
         jaxpr, consts = getattr(closed, "jaxpr", closed), getattr(closed, "consts", [])
         numbers = dict(zip(jaxpr.constvars, map(self._constant, consts), strict=False))
         numbers |= zip(jaxpr.invars, arguments, strict=True)
@@ -197,7 +208,7 @@ class _Listing:
         return read(jaxpr.outvars)
 
 
-def _rule(equation: Any, orders: int) -> Any:
+def _rule(equation: JaxprEqn, orders: int) -> Hashable:
     """What a custom derivative does. JAX traces it only on demand, so it is demanded here."""
     params, shapes = equation.params, [atom.aval for atom in equation.invars]
     n_captured = params["num_consts"]
@@ -220,7 +231,7 @@ def _rule(equation: Any, orders: int) -> Any:
         return None
 
 
-def _settings(params: dict[str, Any], orders: int) -> Iterator[Any]:
+def _settings(params: dict[str, Any], orders: int) -> Iterator[Hashable]:
     for key, value in params.items():
         for item in value if key == "branches" else [value]:
             if hasattr(item, "eqns"):

@@ -99,8 +99,9 @@ def as_times(value: object, like: np.dtype | pd.DatetimeTZDtype) -> object:
     """Dates that are compared with a column of times, which pandas would find unequal to them."""
     if type(value) is datetime.date:
         return pd.Timestamp(value, tz=getattr(like, "tz", None))
-    is_several = isinstance(value, list | tuple | set)
-    return pd.Series(list(value), dtype=object).astype(like).array if is_several else value
+    if isinstance(value, list | tuple | set):
+        return pd.Series(list(value), dtype=object).astype(like).array
+    return value
 
 
 def type_of(values: pd.Series) -> ColumnType:

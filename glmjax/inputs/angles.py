@@ -8,16 +8,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from .. import models
 from .._types import NDArray
+from ..models import __all__ as _READY_MADE
 from ..problem.curve import Curve
 from ..problem.parameters import Parameters
 
 _TURN = 2 * np.pi
 _ROUND = 1 / 40  # what people type is a multiple of this: 30, 22.5, 5.625, 0.1
+_FLOAT32 = 3e-7  # relative: the rounding of an angle that was stored in float32
+_EVEN = 1e-4  # relative: that of the steps between such angles
 _FEWEST = 5  # distinct values that can be said to fill a turn
 _SAME_SIZE = 5  # new x within this factor of the fit's is in the fit's unit, not 57 times off
-_PROBED_ROWS, _HARMONICS = 32, 24
+_SAME_PERIOD = 1e-2  # relative: 6.28 and 3.14 are meant as a turn and half of one
+_WIDE_RADIANS = 1.5 * _TURN  # a range that radians reach when they mix [-π, π] with [0, 2π]
+_MOST_RADIANS = 4 * _TURN  # beyond which a value is plausible in degrees
+_NARROW_DEGREES = 45  # the least range of a stimulus's directions
+_PROBED_ROWS = 32  # enough to see a function repeat
+_HARMONICS = 24  # fractions of a turn, after which an angle's function must not repeat
+_REPEATS, _ROUNDING = 1e-6, 1e-9  # of the largest change in the function, and of its size
 
 
 def require_angle_units(
@@ -29,7 +37,7 @@ def require_angle_units(
     """
     periods = parameters.period[parameters.period > 0]
     for turn, is_foreign in [(_TURN, _look_like_degrees), (360.0, _look_like_radians)]:
-        if not np.isclose(periods[:, None], [turn, turn / 2], rtol=1e-2).any():
+        if not np.isclose(periods[:, None], [turn, turn / 2], rtol=_SAME_PERIOD).any():
             continue
         for entry, key in enumerate(curve.reading.keys):
             for column in range(curve.inputs[entry][0, :1].size):
@@ -55,12 +63,12 @@ def _values(curve: Curve, entry: int, column: int, used: NDArray | None) -> NDAr
 
 def _look_like_degrees(values: NDArray) -> bool:
     """Round numbers too far apart to trace a turn in radians, or a full turn of degrees."""
-    if np.ptp(values) <= 1.5 * _TURN:
+    if np.ptp(values) <= _WIDE_RADIANS:
         return False
     distinct, steps = np.unique(values), np.abs(np.diff(values))
     if _are_typed(distinct):
         # Whole seconds are round too, but follow each other closely.
-        is_unordered = np.ptp(distinct) >= 45 and np.median(steps[steps > 0]) > np.pi
+        is_unordered = np.ptp(distinct) >= _NARROW_DEGREES and np.median(steps[steps > 0]) > np.pi
         return bool(np.median(np.diff(distinct)) > np.pi or is_unordered or _fill(distinct, 360.0))
     is_unwrapped = steps.max() <= np.pi or _are_round(distinct[[0, -1]] / np.pi)
     return not is_unwrapped and _fill(distinct, 360.0)
@@ -68,7 +76,7 @@ def _look_like_degrees(values: NDArray) -> bool:
 
 def _look_like_radians(values: NDArray) -> bool:
     """Numbers that are round only once converted to degrees, or that fill a turn of radians."""
-    if np.abs(values).max() > 4 * _TURN:
+    if np.abs(values).max() > _MOST_RADIANS:
         return False
     distinct = np.unique(values)
     if len(distinct) < 2 or _are_typed(distinct):
@@ -77,14 +85,13 @@ def _look_like_radians(values: NDArray) -> bool:
 
 
 def _are_round(values: NDArray) -> bool:
-    """To the precision of float32."""
-    return np.allclose(values, np.round(values / _ROUND) * _ROUND, rtol=3e-7, atol=1e-9)
+    return np.allclose(values, np.round(values / _ROUND) * _ROUND, rtol=_FLOAT32, atol=_ROUNDING)
 
 
 def _are_typed(distinct: NDArray) -> bool:
     """Round, or evenly spaced between round ends."""
     steps = np.diff(distinct)
-    is_even = np.allclose(steps, steps[0], rtol=1e-4)
+    is_even = np.allclose(steps, steps[0], rtol=_EVEN)
     return _are_round(distinct[[0, -1]] if is_even else distinct)
 
 
@@ -118,7 +125,7 @@ def _is_angle(curve: Curve, parameters: Parameters, entry: int, column: int, tur
     theta = np.tile(theta[0, -len(curve.layout.names) :], (len(shifts), 1))
     eta = replace(curve, inputs=tuple(inputs), blank=None).eta(theta)
     change = np.nan_to_num(np.abs(eta[1:] - eta[0])).max((1, 2))
-    repeats = change <= 1e-6 * change.max() + 1e-9 * np.nan_to_num(np.abs(eta)).max()
+    repeats = change <= _REPEATS * change.max() + _ROUNDING * np.nan_to_num(np.abs(eta)).max()
     return bool(repeats[0] and not repeats[2:].any())
 
 
@@ -127,7 +134,7 @@ def _message(label: str, values: NDArray, curve: Curve, turn: float, is_new: boo
     name = curve.model.name
     other = f"{name}_degrees" if turn == _TURN else name.removesuffix("_degrees")
     fix = f"Convert it with np.{wanted}"
-    if not is_new and other in models.__all__ and name in models.__all__:
+    if not is_new and other in _READY_MADE and name in _READY_MADE:
         fix += f", or use gj.models.{other}"
     doubt = "wrap it with % (2 * np.pi)" if turn == _TURN else "use a model in radians"
     return (

@@ -13,6 +13,7 @@ from ..problem.tables import column_names, library, member_labels
 from .classes import class_numbers, holds_classes
 
 _WHOLE = 1e-6  # relative: a count that has been through float32 or a division is still one
+_LARGEST_WHOLE = 2**53  # beyond it, float64 skips integers
 _BY_CHANCE = 20  # so many counts that are not zero share a factor once in a million
 
 
@@ -101,24 +102,21 @@ def _are_rates(observations: Observations) -> NDArray:
 
     Counts over a time such as 0.5 s are whole numbers too, but all multiples of one.
     """
-
-    if (
-        observations.y.dtype.kind != "f"
-        and ((observations.y == 1) & observations.used).any(1).all()
-    ):
-        return np.zeros(len(observations.y), bool)
+    y, used = observations.y, observations.used
+    if y.dtype.kind != "f" and ((y == 1) & used).any(1).all():
+        return np.zeros(len(y), bool)
 
     def is_scaled(values: NDArray) -> NDArray:
-        unit = _unit(values, observations.used)
+        unit = _unit(values, used)
         for member in np.flatnonzero(unit > 1):
-            events = values[member, np.broadcast_to(observations.used, values.shape)[member]]
+            events = values[member, np.broadcast_to(used, values.shape)[member]]
             if np.count_nonzero(events) < _BY_CHANCE or (events.all() and len(set(events)) < 3):
                 unit[member] = 1
         return (unit > 1) | (unit < 0)
 
-    is_rate = is_scaled(observations.y)
+    is_rate = is_scaled(y)
     if observations.weights is not None and is_rate.any():
-        is_rate &= is_scaled(observations.y * observations.weights)
+        is_rate &= is_scaled(y * observations.weights)
     return is_rate
 
 
@@ -135,9 +133,8 @@ def _unit(values: NDArray, used: NDArray) -> NDArray:
     unit = np.where(is_fraction, -1, ((values == 1) & used).any(1))  # a single 1 settles it
     if len(rest := np.flatnonzero(unit == 0)):
         whole = np.where(used if len(used) == 1 else used[rest], values[rest], 0)
-        unit[rest] = np.gcd.reduce(
-            np.minimum(np.rint(whole, dtype=float), 2**53).astype(int), axis=1
-        )
+        whole = np.minimum(np.rint(whole, dtype=float), _LARGEST_WHOLE).astype(int)
+        unit[rest] = np.gcd.reduce(whole, axis=1)
     return unit
 
 

@@ -1,9 +1,10 @@
 """The labels along an array's axes, and how two sets of them are matched."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from .._types import NDArray
 from .tables import column_names, is_missing, library
@@ -14,7 +15,7 @@ _SAME_TIME = 1e-3  # of the step between samples
 class Axis(NamedTuple):
     size: int
     labels: Any = None
-    name: Any = None  # xarray's dimension
+    name: Hashable = None  # xarray's dimension
 
 
 def axes_of(value: Any) -> tuple[Axis, ...] | None:
@@ -32,7 +33,7 @@ def axes_of(value: Any) -> tuple[Axis, ...] | None:
     return None
 
 
-def plain(label: Any) -> Any:
+def plain(label: object) -> Any:
     """As a file holds it: tuples, numbers and text as they are, and anything else as its text."""
     if isinstance(label, tuple):
         return tuple(map(plain, label))
@@ -103,13 +104,13 @@ def first_difference(labels: Any, wanted: Any) -> str | None:
     return f"row {row} is {labels[row]} against {wanted[row]}" if differs.any() else None
 
 
-def as_array(labels: Any) -> NDArray:
+def as_array(labels: ArrayLike) -> NDArray:
     """Numbers, dates or text."""
     values = np.asarray(labels)
     return np.array([str(plain(v)) for v in values]) if values.dtype == object else values
 
 
-def read_groups(argument: str, labels: Any, used: NDArray) -> NDArray:
+def read_groups(argument: str, labels: ArrayLike, used: NDArray) -> NDArray:
     """A label of any type for each row as 0, 1, ..., and -1 in rows that no member has `used`."""
     values, used = np.asarray(labels), np.any(used, axis=0)
     if values.shape != used.shape:

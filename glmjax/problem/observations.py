@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -66,7 +65,7 @@ class Observations:
         )
 
 
-def read_observations(y: NDArray, family: Distribution, **per_row: Any) -> Observations:
+def read_observations(y: NDArray, family: Distribution, **per_row: object) -> Observations:
     """Copies of the user's arrays, with the members first."""
     if y.ndim == 0 or y.size == 0:
         raise ValueError(f"y: expected observations along the first axis, got shape {y.shape}")
@@ -75,12 +74,12 @@ def read_observations(y: NDArray, family: Distribution, **per_row: Any) -> Obser
     if per_row.get("exposure") is not None and family.is_categorical:
         raise ValueError(f"exposure: the {family.name} family has no mean to multiply")
     arrays = {name: read_per_row(name, value, y.shape) for name, value in per_row.items()}
-    if arrays.get("where") is not None:
-        arrays["where"] = _as_mask(arrays["where"])
+    if (where := arrays.get("where")) is not None:
+        arrays["where"] = _as_mask(where)
     return Observations(copy_rows_last(members_first(y, y.shape[1:], "y")), **arrays)
 
 
-def read_per_row(name: str, value: Any, shape: tuple[int, ...]) -> Any:
+def read_per_row(name: str, value: object, shape: tuple[int, ...]) -> NDArray | None:
     """A scalar, (n,) or `shape` argument as (1 or members, n)."""
     if value is None:
         return None

@@ -2,21 +2,34 @@
 
 The built-in links compute in the library of their argument, `xp`, so that one formula serves the
 compiled fit under JAX and, with nothing to compile, the statistics after it under NumPy.
+
+    identity         μ = η               logit     μ = 1 / (1 + exp(-η))
+    log              μ = exp(η)          probit    μ = Φ(η)
+    inverse          μ = 1 / η           cauchit   μ = 1/2 + arctan(η) / π
+    inverse_squared  μ = 1 / √η          cloglog   μ = 1 - exp(-exp(η))
+    sqrt             μ = η²              loglog    μ = exp(-exp(-η))
+    softplus         μ = log(1 + exp(η))
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib import import_module
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple, SupportsIndex
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from ._types import Array
+from ._types import Array, NDArray
 from .compiling import Function
 from .keeping import keep
 from .tracing import freeze_elementwise
+
+_HARMLESS_ETA = -1.0  # log(mean) and log(1 - mean) are finite there, for each link that has them
+_SATURATED = 7.0  # exp(-exp(eta)) is already 0 here, and a larger exp(eta) could overflow
+_LINEAR_TAIL = -37.0  # below it exp(eta) is less than the rounding of 1
+_NORMAL_TAIL_TERMS = 12  # of log Φ's asymptotic series; JAX's default of 3 falls short of float64
 
 
 @dataclass(frozen=True)
@@ -46,7 +59,7 @@ class Link:
         traced: Any = {key: freeze_elementwise(f, 1) for key, f in functions.items() if f}
         return replace(self, link=keep(self.link), **traced)
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         return (_builtin, (self.name,)) if self.is_builtin else super().__reduce_ex__(protocol)
 
 
@@ -62,7 +75,7 @@ class Mean(NamedTuple):
     exposure: Array | None = None
 
     @property
-    def xp(self) -> Any:
+    def xp(self) -> ModuleType:
         """The library to compute with: `numpy` or `jax.numpy`."""
         return _library(self.eta)
 
@@ -82,25 +95,25 @@ class Mean(NamedTuple):
         """log(mean) where it is `needed`, and elsewhere something with finite derivatives."""
         if self.link.log_mean is None:
             return self.xp.log(self.xp.where(needed, self.value, 1.0))
-        log_rate = self.link.log_mean(self.xp.where(needed, self.eta, -1.0))
+        log_rate = self.link.log_mean(self.xp.where(needed, self.eta, _HARMLESS_ETA))
         return log_rate if self.exposure is None else log_rate + self.xp.log(self.exposure)
 
     def log_complement(self, needed: Array | bool = True) -> Array:
         """log(1 - mean), in the manner of `log`."""
         if self.link.log_complement is None or self.exposure is not None:
             return self.xp.log1p(-self.xp.where(needed, self.value, 0.0))
-        return self.link.log_complement(self.xp.where(needed, self.eta, -1.0))
+        return self.link.log_complement(self.xp.where(needed, self.eta, _HARMLESS_ETA))
 
 
-def _identity(value: Any) -> Any:
+def _identity(value: Array) -> Array:
     return value
 
 
-def _reciprocal(value: Any) -> Any:
+def _reciprocal(value: Array) -> Array:
     return 1 / value
 
 
-def _library(values: Any) -> Any:
+def _library(values: Array | NDArray) -> ModuleType:
     return np if isinstance(values, np.ndarray) else jnp
 
 
@@ -112,29 +125,29 @@ def _log(value: Array) -> Array:
     return _library(value).log(value)
 
 
-def _with_slope(slope: Function) -> Callable[[Function], Function]:
-    """Give a function the derivative `slope(eta, value)` under JAX."""
+def _with_derivative(derivative: Function) -> Callable[[Function], Function]:
+    """Give a function the derivative `derivative(eta, value)` under JAX."""
 
     def decorate(function: Function) -> Function:
         traced = jax.custom_jvp(function)
-        traced.defjvps(lambda tangent, value, eta: tangent * slope(eta, value))
+        traced.defjvps(lambda tangent, value, eta: tangent * derivative(eta, value))
         return lambda eta: function(eta) if _library(eta) is np else traced(eta)
 
     return decorate
 
 
-def _expit_slope(eta: Array, value: Array) -> Array:
+def _expit_derivative(eta: Array, value: Array) -> Array:
     return value * _expit(-eta)  # JAX's rule p(1 - p) rounds to 0 in one tail
 
 
-@_with_slope(_expit_slope)
+@_with_derivative(_expit_derivative)
 def _expit(eta: Array) -> Array:
     xp = _library(eta)
     tail = xp.exp(-xp.abs(eta))
     return xp.where(eta > 0, 1.0, tail) / (1 + tail)
 
 
-@_with_slope(lambda eta, _: _expit(-eta))  # differentiating through abs() is wrong at 0
+@_with_derivative(lambda eta, _: _expit(-eta))  # differentiating through abs() is wrong at 0
 def _log_expit(eta: Array) -> Array:
     xp = _library(eta)
     return xp.minimum(eta, 0) - xp.log1p(xp.exp(-xp.abs(eta)))
@@ -142,21 +155,21 @@ def _log_expit(eta: Array) -> Array:
 
 def _cloglog_mean(eta: Array) -> Array:
     xp = _library(eta)
-    hazard = xp.exp(xp.minimum(eta, 7.0))  # exp(-hazard) is already 0 at the cap
+    hazard = xp.exp(xp.minimum(eta, _SATURATED))
     return xp.where(eta > 0, 1 - xp.exp(-hazard), -xp.expm1(-hazard))
 
 
 def _loglog_mean(eta: Array) -> Array:
     xp = _library(eta)
-    return xp.exp(-xp.exp(xp.minimum(-eta, 7.0)))
+    return xp.exp(-xp.exp(xp.minimum(-eta, _SATURATED)))
 
 
 def _log_with_linear_tail(mean: Callable[[Array], Array]) -> Callable[[Array], Array]:
-    """log(mean) for a mean that equals exp(eta) to rounding below -37, where it may underflow."""
+    """log(mean) for a mean that equals exp(eta) to rounding in its tail, where it may underflow."""
 
     def log_mean(eta: Array) -> Array:
         xp = _library(eta)
-        return xp.where(eta < -37, eta, xp.log(mean(xp.maximum(eta, -38.0))))
+        return xp.where(eta < _LINEAR_TAIL, eta, xp.log(mean(xp.maximum(eta, _LINEAR_TAIL - 1))))
 
     return log_mean
 
@@ -169,17 +182,18 @@ def _cauchit_mean(eta: Array) -> Array:
     return _library(eta).arctan2(1.0, -eta) / np.pi
 
 
-def _special(xp: Any) -> Any:
+def _special(xp: ModuleType) -> ModuleType:
     """NumPy's or JAX's special functions, imported on first use."""
     return import_module("scipy.special" if xp is np else "jax.scipy.special")
 
 
 def _log_ndtr(eta: Array) -> Array:
     xp = _library(eta)
-    return _special(xp).log_ndtr(eta, **({} if xp is np else {"series_order": 12}))
+    return _special(xp).log_ndtr(eta, **({} if xp is np else {"series_order": _NORMAL_TAIL_TERMS}))
 
 
-def _symmetric(name: str, link: Any, inverse: Any, log_mean: Any) -> Link:
+def _symmetric(name: str, link: Function, inverse: Function, log_mean: Function) -> Link:
+    """A link for which 1 - mean(eta) = mean(-eta)."""
     return Link(link, inverse, name, log_mean, lambda eta: log_mean(-eta))
 
 

@@ -1,7 +1,7 @@
-"""What the engine and the results need to know of a distribution."""
+"""What a fit and its results need to know of a distribution."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,13 +9,18 @@ import numpy as np
 from .._types import Array, NDArray
 from ..links import Mean
 
+Values = TypeVar("Values", Array, NDArray)
 
-class Shape(NamedTuple):
+
+class Auxiliary(NamedTuple):
     """A parameter of the distribution itself, estimated along with the mean's."""
 
     name: str
     lower: float = -np.inf
     upper: float = np.inf
+
+
+Shape = Auxiliary  # the name under which released estimators pickled it
 
 
 class Sample(NamedTuple):
@@ -33,14 +38,19 @@ class Fitted(NamedTuple):
     mean: NDArray
     weight: NDArray
     dispersion: NDArray
-    shape: NDArray  # (shapes, members, 1)
+    auxiliary: NDArray  # (parameters, members, 1)
+
+    @property
+    def shape(self) -> NDArray:
+        """The former name of `auxiliary`."""
+        return self.auxiliary
 
 
 @dataclass(frozen=True)
 class Distribution:
     """A family of distributions. Methods that take a `Mean` are traced; the rest use NumPy.
 
-    In traced methods `shape` has one row for each of `auxiliary`.
+    The argument `auxiliary` has a row for each auxiliary parameter, on its working scale.
     """
 
     name: str = ""
@@ -59,10 +69,10 @@ class Distribution:
     takes_numpy: ClassVar[bool] = False  # its loss, deviance and variance compute with `mean.xp`
     is_categorical: ClassVar[bool] = False
     is_discrete: ClassVar[bool] = False
-    has_working_scale: ClassVar[bool] = False  # shapes are fitted on another scale than reported
+    has_working_scale: ClassVar[bool] = False  # auxiliaries are not fitted as they are reported
 
     @property
-    def auxiliary(self) -> tuple[Shape, ...]:
+    def auxiliary(self) -> tuple[Auxiliary, ...]:
         return ()
 
     @property
@@ -81,7 +91,7 @@ class Distribution:
     def outside_support(self, y: NDArray) -> NDArray:
         return np.isinf(y)
 
-    def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
+    def loss(self, y: Array, mean: Mean, auxiliary: Array, barrier: Array | float = 0.0) -> Array:
         """Minus the log density at unit dispersion, less a term in y; NaN outside the domain.
 
         A positive `barrier` keeps the optimum that far inside the edge of the domain.
@@ -92,18 +102,21 @@ class Distribution:
         """The size of the terms that cancel within `loss`, which limits its precision."""
         return 1.0
 
-    def information(self, y: Array, mean: Mean, shape: Array, scores: Array) -> Array:
-        """Information about the shapes and predictors, given the rows' `scores` for them."""
+    def information(self, y: Array, mean: Mean, auxiliary: Array, scores: Array) -> Array:
+        """About the auxiliary parameters and predictors, given the rows' `scores` for them.
+
+        By default it is the empirical information: the outer product of the scores.
+        """
         return scores[:, None] * scores[None, :]
 
-    def deviance(self, y: Array, mean: Mean, shape: Array) -> Array:
-        return 2 * self.loss(y, mean, shape)
+    def deviance(self, y: Array, mean: Mean, auxiliary: Array) -> Array:
+        return 2 * self.loss(y, mean, auxiliary)
 
-    def expected(self, mean: Mean, shape: Array) -> Array:
+    def expected(self, mean: Mean, auxiliary: Array) -> Array:
         """What `predict` returns."""
         return mean.value
 
-    def variance(self, mean: Mean, shape: Array) -> Array:
+    def variance(self, mean: Mean, auxiliary: Array) -> Array:
         return jnp.full_like(mean.value, jnp.nan)
 
     def loglik(self, sample: Sample, loss: NDArray, deviance: NDArray) -> NDArray:
@@ -121,8 +134,8 @@ class Distribution:
     def to_working_scale(self, reported: NDArray) -> NDArray:
         return reported
 
-    def report_auxiliary(self, auxiliary: Any) -> dict[str, Any]:
-        return {shape.name: auxiliary[..., i] for i, shape in enumerate(self.auxiliary)}
+    def report_auxiliary(self, auxiliary: Values) -> dict[str, Values]:
+        return {entry.name: auxiliary[..., i] for i, entry in enumerate(self.auxiliary)}
 
     def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:
         raise ValueError(f"family: {self.name} cannot be simulated")

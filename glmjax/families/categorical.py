@@ -8,11 +8,13 @@ import numpy as np
 
 from .._types import Array, NDArray
 from ..links import Mean
-from .base import Distribution, Fitted, Shape
+from .base import Auxiliary, Distribution, Fitted, Values
 
 
 @dataclass(frozen=True)
 class Categorical(Distribution):
+    """The loss is -log P(Y = y)."""
+
     n_classes: int = 2
 
     support = "class numbers"
@@ -25,17 +27,17 @@ class Categorical(Distribution):
     def outside_support(self, y: NDArray) -> NDArray:
         return (y < 0) | (y >= self.n_classes) | (y > np.floor(y))
 
-    def log_probabilities(self, mean: Mean, shape: Array) -> Array:
+    def log_probabilities(self, mean: Mean, auxiliary: Array) -> Array:
         """(classes, rows)."""
         raise NotImplementedError
 
-    def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
-        log_p = self.log_probabilities(mean, shape)
+    def loss(self, y: Array, mean: Mean, auxiliary: Array, barrier: Array | float = 0.0) -> Array:
+        log_p = self.log_probabilities(mean, auxiliary)
         share = (jnp.arange(self.n_classes)[:, None] == y) + barrier
         return -jnp.where((share > 0) | jnp.isnan(log_p), share * log_p, 0.0).sum(0)
 
-    def expected(self, mean: Mean, shape: Array) -> Array:
-        return jnp.exp(self.log_probabilities(mean, shape))
+    def expected(self, mean: Mean, auxiliary: Array) -> Array:
+        return jnp.exp(self.log_probabilities(mean, auxiliary))
 
     def class_shares(self, y: NDArray, weight: NDArray) -> NDArray:
         """(members, classes), with half an observation in any class that is empty."""
@@ -53,42 +55,42 @@ class Categorical(Distribution):
 
 @dataclass(frozen=True)
 class Ordinal(Categorical):
-    """P(Y ≥ j) = inverse link(alpha_j + eta)."""
+    """The cumulative link model: P(Y ≥ j) = inverse link(alpha_j + η)."""
 
     default_link = "logit"
 
     @property
-    def auxiliary(self) -> tuple[Shape, ...]:
-        return tuple(Shape(f"alpha{j}") for j in range(1, self.n_classes))
+    def auxiliary(self) -> tuple[Auxiliary, ...]:
+        return tuple(Auxiliary(f"alpha{j}") for j in range(1, self.n_classes))
 
-    def _probabilities(self, mean: Mean, shape: Array) -> Array:
-        at_least = mean._replace(eta=shape + mean.eta)
+    def _probabilities(self, mean: Mean, auxiliary: Array) -> Array:
+        at_least = mean._replace(eta=auxiliary + mean.eta)
         upper, lower = at_least.value, at_least.complement
         # Subtract in whichever tail is the smaller.
         between = jnp.where(upper[1:] < 0.5, upper[:-1] - upper[1:], lower[1:] - lower[:-1])
         return jnp.concatenate([lower[:1], between, upper[-1:]])
 
-    def log_probabilities(self, mean: Mean, shape: Array) -> Array:
-        p = self._probabilities(mean, shape)
+    def log_probabilities(self, mean: Mean, auxiliary: Array) -> Array:
+        p = self._probabilities(mean, auxiliary)
         return jnp.where(p == 0, -jnp.inf, jnp.log(jnp.where(p == 0, 1.0, p)))
 
-    def information(self, y: Array, mean: Mean, shape: Array, scores: Array) -> Array:
+    def information(self, y: Array, mean: Mean, auxiliary: Array, scores: Array) -> Array:
         def moved(change: Array) -> Array:
             return self._probabilities(
-                mean._replace(eta=mean.eta + change[-1]), shape + change[:-1, None]
+                mean._replace(eta=mean.eta + change[-1]), auxiliary + change[:-1, None]
             )
 
-        p = self._probabilities(mean, shape)
-        slopes = jnp.moveaxis(jax.jacfwd(moved)(jnp.zeros(self.n_classes)), -1, 0)
-        return (slopes[:, None] * jnp.where(p > 0, slopes / p, 0.0)[None, :]).sum(2)
+        p = self._probabilities(mean, auxiliary)
+        jacobian = jnp.moveaxis(jax.jacfwd(moved)(jnp.zeros(self.n_classes)), -1, 0)
+        return (jacobian[:, None] * jnp.where(p > 0, jacobian / p, 0.0)[None, :]).sum(2)
 
-    def report_auxiliary(self, auxiliary: NDArray) -> dict[str, NDArray]:
+    def report_auxiliary(self, auxiliary: Values) -> dict[str, Values]:
         return {}
 
 
 @dataclass(frozen=True)
 class Multinomial(Categorical):
-    """One predictor for each class after the first: its log odds against class 0."""
+    """Baseline-category logits: η_j = log(P(Y = j) / P(Y = 0)), for each class after the first."""
 
     has_reference: bool = True  # otherwise class 0 has a predictor too
 
@@ -98,6 +100,6 @@ class Multinomial(Categorical):
     def n_predictors(self) -> int:
         return self.n_classes - self.has_reference
 
-    def log_probabilities(self, mean: Mean, shape: Array) -> Array:
+    def log_probabilities(self, mean: Mean, auxiliary: Array) -> Array:
         eta = jnp.atleast_2d(mean.eta)
         return jax.nn.log_softmax(jnp.pad(eta, [(self.n_classes - len(eta), 0), (0, 0)]), axis=0)

@@ -10,8 +10,8 @@ import numpy as np
 from .._types import Array, NDArray
 from ..keeping import keep
 from ..links import Link, Mean
-from ..tracing import freeze_elementwise
-from .base import Distribution, Fitted, Shape
+from ..tracing import Elementwise, freeze_elementwise
+from .base import Auxiliary, Distribution, Fitted
 
 
 @dataclass(frozen=True)
@@ -44,33 +44,35 @@ class Family:
     def unfrozen(self) -> "Custom":
         if unknown := set(self.bounds) - set(self.shapes):
             raise ValueError(f"bounds: {sorted(unknown)} are not among the family's shapes")
-        shapes = []
+        declared = []
         for name in self.shapes:
             low, high = self.bounds.get(name, (None, None))
-            shapes.append(
-                Shape(name, -np.inf if low is None else low, np.inf if high is None else high)
+            declared.append(
+                Auxiliary(name, -np.inf if low is None else low, np.inf if high is None else high)
             )
         density = jnp.vectorize(self.log_density)
         starts = tuple(self.shapes.values())
-        return Custom(self.name, False, density, tuple(shapes), starts, self.sample)
+        return Custom(self.name, False, density, tuple(declared), starts, self.sample)
 
 
 @dataclass(frozen=True)
 class Custom(Distribution):
-    density: Any = None
-    declared: tuple[Shape, ...] = ()
+    """A `Family` as a fit uses it: the loss is -density(y, μ, *auxiliary)."""
+
+    density: Callable[..., Array] | Elementwise | None = None
+    declared: tuple[Auxiliary, ...] = ()
     starts: tuple[float, ...] = ()
-    sample: Any = field(default=None, compare=False)
+    sample: Callable[..., NDArray] | None = field(default=None, compare=False)
 
     has_expected_information = False
 
     @property
-    def auxiliary(self) -> tuple[Shape, ...]:
+    def auxiliary(self) -> tuple[Auxiliary, ...]:
         return self.declared
 
-    def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
+    def loss(self, y: Array, mean: Mean, auxiliary: Array, barrier: Array | float = 0.0) -> Array:
         assert self.density is not None
-        return -self.density(y, mean.value, *shape)
+        return -self.density(y, mean.value, *auxiliary)
 
     @property
     def neutral_auxiliary(self) -> tuple[float, ...]:
@@ -83,4 +85,4 @@ class Custom(Distribution):
         if self.sample is None:
             raise ValueError(f"family: to simulate {self.name}, give gj.Family a sample function")
         mean = np.broadcast_to(fitted.mean, size)
-        return np.asarray(self.sample(rng, mean, *fitted.shape), dtype=float)
+        return np.asarray(self.sample(rng, mean, *fitted.auxiliary), dtype=float)

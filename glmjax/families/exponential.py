@@ -1,8 +1,11 @@
-"""The one-parameter exponential families, with R's conventions for the likelihood."""
+"""The one-parameter exponential families, with R's conventions for the likelihood.
+
+Each has the variance φ V(μ) / weight, for a mean μ and a dispersion φ.
+"""
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from types import ModuleType
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +15,12 @@ from .._types import Array, NDArray
 from ..links import LINKS, Mean
 from .base import Distribution, Fitted, Sample
 
-_LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(256)])
+_LOG_FACTORIALS = np.array([math.lgamma(count + 1) for count in range(256)])  # of any uint8
+_ROUNDING = 1e-16  # y - μ cancels before it is squared, so the loss errs by only (1e-16 y)²
+_NEAR = 0.1  # |μ / y - 1| below which a Poisson deviance is taken through log1p
 
 
-def special() -> Any:
+def special() -> ModuleType:
     """scipy.special, imported on first use because a plain fit does not need it."""
     import scipy.special
 
@@ -32,14 +37,16 @@ def _log_factorial(y: NDArray) -> NDArray:
 
 
 def mean_information(mean: Mean, variance: Array) -> Array:
-    """Expected information about the predictor: (d mean / d eta)² / variance."""
+    """Expected information about the predictor: (dμ/dη)² / V(μ)."""
     ones = jnp.ones_like(mean.eta)
-    slope = jax.jvp(lambda eta: mean._replace(eta=eta).value, (mean.eta,), (ones,))[1]
-    return jnp.where(variance > 0, slope * (slope / variance), 0.0)
+    derivative = jax.jvp(lambda eta: mean._replace(eta=eta).value, (mean.eta,), (ones,))[1]
+    return jnp.where(variance > 0, derivative * (derivative / variance), 0.0)
 
 
 @dataclass(frozen=True)
 class ExponentialFamily(Distribution):
+    """The unit deviance is twice the loss at μ less that at μ = y."""
+
     pools_rows = True
     has_saturated_model = True
     takes_numpy = True
@@ -48,25 +55,29 @@ class ExponentialFamily(Distribution):
     def has_likelihood(self) -> bool:
         return not self.name.startswith("quasi")
 
-    def information(self, y: Array, mean: Mean, shape: Array, scores: Array) -> Array:
-        return mean_information(mean, self.variance(mean, shape))[None, None]
+    def information(self, y: Array, mean: Mean, auxiliary: Array, scores: Array) -> Array:
+        return mean_information(mean, self.variance(mean, auxiliary))[None, None]
 
-    def deviance(self, y: Array, mean: Mean, shape: Array) -> Array:
-        return 2 * (self.loss(y, mean, shape) - self.loss(y, Mean(LINKS["identity"], y), shape))
+    def deviance(self, y: Array, mean: Mean, auxiliary: Array) -> Array:
+        return 2 * (
+            self.loss(y, mean, auxiliary) - self.loss(y, Mean(LINKS["identity"], y), auxiliary)
+        )
 
 
 @dataclass(frozen=True)
 class Gaussian(ExponentialFamily):
+    """V(μ) = 1, and the loss is (y - μ)² / 2."""
+
     canonical_link = "identity"
     exposure_power = 2
 
-    def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
+    def loss(self, y: Array, mean: Mean, auxiliary: Array, barrier: Array | float = 0.0) -> Array:
         return (y - mean.value) ** 2 / 2
 
     def loss_scale(self, y: Array) -> Array | float:
-        return 1e-16 * y**2
+        return _ROUNDING * y**2
 
-    def variance(self, mean: Mean, shape: Array) -> Array:
+    def variance(self, mean: Mean, auxiliary: Array) -> Array:
         return mean.xp.ones_like(mean.eta)
 
     def loglik(self, sample: Sample, loss: NDArray, deviance: NDArray) -> NDArray:
@@ -82,6 +93,8 @@ class Gaussian(ExponentialFamily):
 
 @dataclass(frozen=True)
 class Poisson(ExponentialFamily):
+    """V(μ) = μ, and the loss is μ - y log μ."""
+
     default_link = canonical_link = "log"
     support = "counts, which are not negative"
     mean_range = (0.0, np.inf)
@@ -91,19 +104,19 @@ class Poisson(ExponentialFamily):
     def outside_support(self, y: NDArray) -> NDArray:
         return (y < 0) | np.isinf(y)
 
-    def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
+    def loss(self, y: Array, mean: Mean, auxiliary: Array, barrier: Array | float = 0.0) -> Array:
         y = y + barrier
         return mean.xp.where(mean.value < 0, np.nan, mean.value - y * mean.log(y > 0))
 
     def loss_scale(self, y: Array) -> Array | float:
         return y
 
-    def deviance(self, y: Array, mean: Mean, shape: Array) -> Array:
+    def deviance(self, y: Array, mean: Mean, auxiliary: Array) -> Array:
         excess = mean.value / y - 1  # with large counts the two losses cancel
         close = 2 * y * (excess - mean.xp.log1p(excess))
-        return mean.xp.where(abs(excess) < 0.1, close, super().deviance(y, mean, shape))
+        return mean.xp.where(abs(excess) < _NEAR, close, super().deviance(y, mean, auxiliary))
 
-    def variance(self, mean: Mean, shape: Array) -> Array:
+    def variance(self, mean: Mean, auxiliary: Array) -> Array:
         return mean.value
 
     def loglik(self, sample: Sample, loss: NDArray, deviance: NDArray) -> NDArray:
@@ -119,6 +132,8 @@ class Poisson(ExponentialFamily):
 
 @dataclass(frozen=True)
 class Binomial(ExponentialFamily):
+    """V(μ) = μ(1 - μ), and the loss of a proportion y is -y log μ - (1 - y) log(1 - μ)."""
+
     default_link = canonical_link = "logit"
     support = "between 0 and trials (1 unless trials is given)"
     mean_range = (0.0, 1.0)
@@ -127,12 +142,12 @@ class Binomial(ExponentialFamily):
     def outside_support(self, y: NDArray) -> NDArray:
         return (y < 0) | (y > 1)
 
-    def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
+    def loss(self, y: Array, mean: Mean, auxiliary: Array, barrier: Array | float = 0.0) -> Array:
         hits, misses = y + barrier, 1 - y + barrier
         loss = -hits * mean.log(hits > 0) - misses * mean.log_complement(misses > 0)
         return mean.xp.where((mean.value < 0) | (mean.value > 1), np.nan, loss)
 
-    def variance(self, mean: Mean, shape: Array) -> Array:
+    def variance(self, mean: Mean, auxiliary: Array) -> Array:
         return mean.value * mean.complement
 
     def loglik(self, sample: Sample, loss: NDArray, deviance: NDArray) -> NDArray:
@@ -158,6 +173,8 @@ class Binomial(ExponentialFamily):
 
 @dataclass(frozen=True)
 class Gamma(ExponentialFamily):
+    """V(μ) = μ², and the loss is y/μ - 1 - log(y/μ). With φ = 1 it is the exponential."""
+
     default_link = canonical_link = "inverse"
     support = "positive"
     mean_range = (0.0, np.inf)
@@ -166,11 +183,11 @@ class Gamma(ExponentialFamily):
     def outside_support(self, y: NDArray) -> NDArray:
         return (y <= 0) | np.isinf(y)
 
-    def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
+    def loss(self, y: Array, mean: Mean, auxiliary: Array, barrier: Array | float = 0.0) -> Array:
         ratio = y / mean.value
         return ratio - 1 - mean.xp.log(ratio)
 
-    def variance(self, mean: Mean, shape: Array) -> Array:
+    def variance(self, mean: Mean, auxiliary: Array) -> Array:
         return mean.value**2
 
     def loglik(self, sample: Sample, loss: NDArray, deviance: NDArray) -> NDArray:
@@ -191,16 +208,18 @@ class Gamma(ExponentialFamily):
 
 @dataclass(frozen=True)
 class InverseGaussian(Gamma):
+    """V(μ) = μ³, and the loss is (y/μ - 1)² / 2y."""
+
     default_link = canonical_link = "inverse_squared"
     exposure_power = -1
 
-    def loss(self, y: Array, mean: Mean, shape: Array, barrier: Array | float = 0.0) -> Array:
+    def loss(self, y: Array, mean: Mean, auxiliary: Array, barrier: Array | float = 0.0) -> Array:
         return mean.xp.where(mean.value > 0, (y / mean.value - 1) ** 2 / (2 * y), np.nan)
 
     def loss_scale(self, y: Array) -> Array | float:
-        return 1e-16 / y
+        return _ROUNDING / y
 
-    def variance(self, mean: Mean, shape: Array) -> Array:
+    def variance(self, mean: Mean, auxiliary: Array) -> Array:
         return mean.value**3
 
     def loglik(self, sample: Sample, loss: NDArray, deviance: NDArray) -> NDArray:

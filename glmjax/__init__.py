@@ -16,10 +16,10 @@ from .inference.shuffle import shuffle_test
 from .inference.validation import CrossValidation, cross_validate
 from .inside_jax import Optimum, solve
 from .links import Link
+from .loading import load
 from .models.model import Model, vary
 from .penalties import ElasticNet, Lasso, Quadratic, Ridge
 from .problem.arrays import each
-from .report.loading import load
 from .result import Fit
 from .runtime.threads import get_threads, set_threads
 

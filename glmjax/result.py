@@ -1,46 +1,33 @@
 """The result of a batch of fits."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+import os
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from ._types import NDArray
-from .families.exponential import special
-from .fitting import STATUS_NAMES, Solution, Status
-from .fitting.information import square_root, variances
-from .fitting.records import take
+from .document import Summary
+from .files import archive
+from .files.saving import described
+from .fitting.information import square_root
 from .inference import (
     bootstrap,
     comparison,
     derived,
     diagnostics,
     intervals,
-    measures,
     prediction,
     profile,
     rescaling,
     simulation,
 )
-from .inference.arguments import read_level
-from .inference.covariance import covariance_root
-from .inference.estimable import lost_entries
-from .inference.misfit import Misfit, examine_residuals
-from .inference.record import ByName, read_only
-from .inference.sandwich import Cluster
+from .inference.base import BaseFit
 from .inputs.alignment import Axes
-from .inputs.responses import has_fractions
-from .problem.arrays import Each, choose
-from .problem.problem import Problem
-from .report.methods import Reports
-from .runtime.schedule import Schedule
+from .report.frames import fit_frame
+from .report.plots.fits import plot_fit
+from .report.summary import one_line, summarise
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Fit(Reports):
+class Fit(BaseFit):
     """Estimates, statuses and statistics for one response or a batch of them.
 
     Arrays are NumPy float64, with the batch's shape leading. Statistics are worked out when they
@@ -50,258 +37,6 @@ class Fit(Reports):
         batch: The shape of the batch; `()` for one fit.
         labels: The members' names, where `y` had column names.
     """
-
-    problem: Problem
-    solution: Solution
-    batch: tuple[int, ...]
-    labels: tuple[Any, ...] | None = None
-    cov_kind: Any = "expected"
-    schedule: Schedule = Schedule()
-    named_classes: tuple[Any, ...] | None = None
-    axes: Axes = field(default_factory=Axes)
-
-    def shaped(self, values: NDArray) -> NDArray:
-        """Values with the members first, in the shape of the batch."""
-        return read_only(values.reshape((*self.batch, *values.shape[1:])))[()]
-
-    def by_name(self, values: NDArray, has_ends: bool = False) -> ByName:
-        """Values with the members first and all parameters last, or before two ends, as a dict."""
-        parameters = self.problem.parameters
-        return ByName(parameters.layout, self.shaped(values), parameters.n_hidden, has_ends)
-
-    def by_row(self, values: NDArray) -> NDArray:
-        """(members, rows, ...) as (rows, *batch, ...)."""
-        return values.swapaxes(0, 1).reshape(values.shape[1], *self.batch, *values.shape[2:])
-
-    @property
-    def _shown(self) -> slice:
-        return slice(self.problem.parameters.n_hidden, None)
-
-    @property
-    def names(self) -> tuple[str, ...]:
-        """The name of each entry of `coef`."""
-        return self.problem.parameters.layout.names[self._shown]
-
-    @cached_property
-    def classes(self) -> tuple[Any, ...] | None:
-        """Those of an ordinal, multinomial or binary response, in order; otherwise `None`.
-
-        A binary fit models the chance of the second.
-        """
-        family, observations = self.problem.family, self.problem.observations
-        if self.named_classes is not None or not family.takes_trials:
-            return self.named_classes
-        if observations.trials is not None or has_fractions(observations).any():
-            return None
-        return (False, True) if observations.y.dtype == bool else (0, 1)
-
-    @cached_property
-    def estimates(self) -> NDArray:
-        """(members, size), the family's shapes included."""
-        is_lost = lost_entries(self.problem, self.solution)
-        return read_only(np.where(is_lost, np.nan, self.solution.theta))
-
-    def entries(self, names: Iterable[str] | None) -> NDArray:
-        """The positions of some parameters in `estimates`; by default, of all in `coef`."""
-        layout = self.problem.parameters.layout
-        if names is None:
-            return np.arange(len(layout.names))[self._shown]
-        return np.array([i for name in names for i in layout.find("params", name).flat], int)
-
-    @cached_property
-    def has_errors(self) -> NDArray:
-        """(members,): who has a fit, and no lasso, whose choice of model no formula allows for."""
-        penalty = self.problem.penalty
-        has_lasso = np.False_ if penalty is None else penalty.l1.any(1)
-        return read_only((self.solution.status < Status.MAX_STEPS) & ~has_lasso)
-
-    @cached_property
-    def has_se(self) -> NDArray:
-        """(members, size): which estimates have a standard error."""
-        solution = self.solution
-        lacks = solution.undetermined | solution.at_bound | self.problem.parameters.is_fixed
-        return read_only(~lacks & ~np.isnan(self.estimates) & self.has_errors[:, None])
-
-    @cached_property
-    def cov_root(self) -> NDArray:
-        """(members, size, size): R, with R Rᵀ the covariance of all parameters if no bound held."""
-        with np.errstate(all="ignore"):
-            dispersion = self.dispersion.reshape(-1)
-            root = covariance_root(self.problem, self.solution, dispersion, self.cov_kind)
-        return read_only(root)
-
-    @cached_property
-    def _stderr(self) -> NDArray:
-        return np.sqrt(np.where(self.has_se, variances(self.cov_root), np.nan))
-
-    @property
-    def coef(self) -> NDArray:
-        """The estimates, `(*batch, p)`."""
-        return self.shaped(self.estimates[:, self._shown])
-
-    @property
-    def stderr(self) -> NDArray:
-        """Their standard errors; NaN for a parameter that is fixed, on a bound or undetermined."""
-        return self.shaped(self._stderr[:, self._shown])
-
-    @cached_property
-    def cov(self) -> NDArray:
-        """Their covariance, `(*batch, p, p)`."""
-        root = np.where(self.has_se[:, :, None], self.cov_root, np.nan)[:, self._shown]
-        return self.shaped(root @ root.swapaxes(1, 2))
-
-    @property
-    def params(self) -> Mapping[str, NDArray]:
-        """The estimates by name."""
-        return self.by_name(self.estimates)
-
-    @property
-    def se(self) -> Mapping[str, NDArray]:
-        """The standard errors by name."""
-        return self.by_name(self._stderr)
-
-    @property
-    def wald_df(self) -> NDArray:
-        """(members,): the degrees of freedom of Wald tests; infinite where they use the normal."""
-        if isinstance(self.cov_kind, Cluster):
-            df = self.cov_kind.count(self.problem.observations.used) - 1
-            return np.full(self.problem.n_members, np.where(df > 0, df, np.nan))
-        if not (is_estimated := self.problem.estimates_dispersion).any():
-            return np.full(self.problem.n_members, np.inf)
-        df = self.df_resid.reshape(-1)
-        return np.where(is_estimated, np.where(df > 0, df, np.nan), np.inf)
-
-    def quantile(self, level: float) -> NDArray:
-        """(members,): how many standard errors a Wald interval reaches on each side."""
-        share, df = (1 + read_level(level)) / 2, self.wald_df
-        return np.where(np.isinf(df), special().ndtri(share), special().stdtrit(df, share))
-
-    @property
-    def pvalues(self) -> Mapping[str, NDArray]:
-        """Wald tests against zero by name: on `wald_df` degrees of freedom."""
-        with np.errstate(all="ignore"):
-            ratio = np.abs(self.estimates / self._stderr)
-        if not np.isinf(self.wald_df).all():
-            return self.by_name(2 * special().stdtr(self.wald_df[:, None], -ratio))
-        # Importing scipy.special would take longer than the rest of a first summary.
-        tails = [math.erfc(z) for z in (ratio / math.sqrt(2)).ravel().tolist()]
-        return self.by_name(np.reshape(tails, ratio.shape))
-
-    @property
-    def family_params(self) -> dict[str, NDArray]:
-        """The family's estimated shapes, such as `theta` or `precision`."""
-        shapes = self.solution.theta[:, : self.problem.n_auxiliary]
-        return {
-            name: self.shaped(v) for name, v in self.problem.family.report_auxiliary(shapes).items()
-        }
-
-    @cached_property
-    def status(self) -> NDArray:
-        """`"converged"`, `"boundary"`, `"diverged"`, `"unidentified"`, `"max_steps"`, `"failed"`
-        or `"no_data"`."""
-        return self.shaped(STATUS_NAMES[self.solution.status])
-
-    @property
-    def converged(self) -> NDArray:
-        """Whether the status is `"converged"` or `"boundary"`."""
-        return self.shaped(self.solution.status <= Status.BOUNDARY)
-
-    @property
-    def steps(self) -> NDArray:
-        """The steps taken from the start that won."""
-        return self.shaped(self.solution.steps)
-
-    @property
-    def at_bound(self) -> Mapping[str, NDArray]:
-        """Which parameters rest on a bound, the family's shapes included."""
-        return ByName(self.problem.parameters.layout, self.shaped(self.solution.at_bound))
-
-    @property
-    def runaway(self) -> Mapping[str, NDArray]:
-        """Which parameters have no finite estimate, the family's shapes included."""
-        return ByName(self.problem.parameters.layout, self.shaped(self.solution.runaway))
-
-    @property
-    def penalty_path(self) -> Any:
-        """The strengths tried, their held-out deviance and the one chosen.
-
-        A dict by name where the penalty was one; `None` without cross-validation.
-        """
-        penalty = self.problem.penalty
-        return None if penalty is None else penalty.report(self.shaped)
-
-    @cached_property
-    def totals(self) -> measures.Totals:
-        return measures.over_members(measures.totals, self.problem, self.solution)
-
-    @cached_property
-    def null_totals(self) -> measures.Totals:
-        return measures.over_members(measures.null_totals, self.problem, self.solution)
-
-    @cached_property
-    def misfit(self) -> Misfit:
-        n_params = self.totals.nobs - self.df_resid.reshape(-1)
-        return measures.over_members(examine_residuals, self.problem, self.solution, n_params)
-
-    @property
-    def nobs(self) -> NDArray:
-        """The observations used, counting each `freq` times."""
-        return self.shaped(self.totals.nobs)
-
-    @property
-    def deviance(self) -> NDArray:
-        """Against the saturated model; -2 `loglik` in the families that have none."""
-        return self.shaped(self.totals.deviance)
-
-    @property
-    def null_deviance(self) -> NDArray:
-        """The deviance of a constant with the same offset, exposure and weights."""
-        return self.shaped(self.null_totals.deviance)
-
-    @cached_property
-    def parameter_costs(self) -> NDArray:
-        """(members, size): the degrees of freedom that each parameter takes."""
-        return read_only(measures.degrees_of_freedom(self.problem, self.solution))
-
-    @cached_property
-    def df_resid(self) -> NDArray:
-        """`nobs` less the coefficients estimated, or their effective number under a penalty."""
-        return self.shaped(
-            np.maximum(self.totals.nobs - self.parameter_costs[:, self._shown].sum(1), 0)
-        )
-
-    @cached_property
-    def overdispersion(self) -> NDArray:
-        """Pearson's estimate of the dispersion, whether or not the family fixes it."""
-        df = self.df_resid.reshape(-1)
-        return self.shaped(self.totals.pearson / np.where(df > 0, df, np.nan))
-
-    @property
-    def dispersion(self) -> NDArray:
-        """Pearson's estimate; 1 where the family fixes it."""
-        if (is_estimated := self.problem.estimates_dispersion).any():
-            return self.shaped(np.where(is_estimated, self.overdispersion.reshape(-1), 1.0))
-        return self.shaped(np.ones(self.problem.n_members))
-
-    @cached_property
-    def loglik(self) -> NDArray:
-        """The log-likelihood, as R defines it; NaN in the quasi families."""
-        return self.shaped(measures.over_members(measures.loglik, self.problem, self.totals))
-
-    @property
-    def n_params(self) -> NDArray:
-        """The parameters that AIC counts: those estimated, with any dispersion and shapes."""
-        return self.shaped(self.parameter_costs.sum(1) + self.problem.family.estimates_dispersion)
-
-    @property
-    def aic(self) -> NDArray:
-        """Akaike's criterion, counting any dispersion and shapes."""
-        return 2 * self.n_params - 2 * self.loglik
-
-    @property
-    def bic(self) -> NDArray:
-        """Schwarz's criterion."""
-        return np.log(np.maximum(self.nobs, 1)) * self.n_params - 2 * self.loglik
 
     predict = prediction.predict
     confint = intervals.confint
@@ -316,43 +51,64 @@ class Fit(Reports):
     cooks_distance = diagnostics.cooks_distance
     time_rescaling = rescaling.time_rescaling
 
+    def summary(self) -> Summary:
+        """A table to read, as text in a terminal and as HTML in a notebook.
+
+        For one fit it follows R's. For a batch it counts the statuses, gives the spread of the
+        estimates, and names the members that need a look.
+        """
+        return summarise(self)
+
+    def __repr__(self) -> str:
+        return one_line(self)
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def to_frame(self, rows: str = "parameters", *, level: float = 0.95) -> Any:
+        """A tidy pandas frame.
+
+        Args:
+            rows: `"parameters"` gives a row for each member and parameter, with its Wald interval
+                and test. `"members"` gives a row for each member, with its estimates, its
+                statistics and any `concerns`.
+            level: The coverage of the intervals.
+        """
+        return fit_frame(self, rows, level)
+
+    def plot(
+        self,
+        kind: str | None = None,
+        *,
+        ax: Any = None,
+        members: Any = None,
+        level: float | None = 0.95,
+        xlabel: str | None = None,
+        ylabel: str | None = None,
+        **options: Any,
+    ) -> Any:
+        """Draw the fit with matplotlib, a panel for each member, and return the axes.
+
+        Args:
+            kind: `"curve"`, `"polar"`, `"field"`, `"filter"`, `"coefficients"` or `"residuals"`.
+                By default it suits the model.
+            ax: Axes to draw on: an array of them, or one on which members are overlaid.
+            members: Positions, labels, a slice or a mask. By default the first twelve.
+            level: The coverage of the band, or `None` for no band.
+            xlabel: Plain text for the horizontal axis.
+            ylabel: Plain text for the vertical axis.
+            **options: For curves, `x` (a value for each row to draw against), `log_x` and
+                `period`. For filters, `block` and its `lags`.
+        """
+        return plot_fit(self, kind, ax, members, level, xlabel, ylabel, **options)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit and its data to one file for `gj.load`. It holds numbers and text only."""
+        archive.write(path, described(self))
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if "axes" not in state:  # a pickle of 0.1.0 holds the covariance in place of its root
             cov = self.solution.root
             solution = self.solution._replace(root=None if cov is None else square_root(cov))
             vars(self).update(solution=solution, axes=Axes().take(self.positions(...), self.batch))
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __len__(self) -> int:
-        if not self.batch:
-            raise TypeError("a single fit has no length")
-        return self.batch[0]
-
-    def __iter__(self) -> Iterator["Fit"]:
-        return (self[i] for i in range(len(self)))
-
-    def __getitem__(self, index: Any) -> "Fit":
-        """Some members of the batch, by position as in NumPy, or one by a label that is text."""
-        chosen = self.positions(index)
-        members = np.ravel(chosen)
-        labels = None if self.labels is None else tuple(self.labels[m] for m in members)
-        return replace(
-            self,
-            problem=self.problem.take(members),
-            solution=take(self.solution, members),
-            batch=np.shape(chosen),
-            labels=labels,
-            axes=self.axes.take(chosen, self.batch),
-        )
-
-    def positions(self, index: Any) -> NDArray:
-        """The flat positions of the members that `fit[index]` holds. A mask goes by its labels."""
-        if isinstance(index, str):
-            index = choose("index", index, {str(k): i for i, k in enumerate(self.labels or ())})
-            return np.array(index)
-        if getattr(index, "dtype", None) == np.dtype(bool):
-            index = self.axes.kept().by_member("index", Each(index)).value
-        return np.arange(self.problem.n_members).reshape(self.batch)[index]

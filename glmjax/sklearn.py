@@ -10,9 +10,9 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 from . import api
 from ._types import NDArray
 from .families import FAMILIES
+from .files.saving import described
+from .loading import require_same, restored
 from .penalties import ElasticNet
-from .report.loading import require_same, restored
-from .report.saving import described
 from .result import Fit
 
 __all__ = ["CurveRegressor", "GLMRegressor"]

@@ -7,7 +7,7 @@ import statsmodels.api as sm
 from report_cases import AWKWARD, NAMES, quietly, regression, regression_data, tuning
 
 import glmjax as gj
-from glmjax.report.document import label, number
+from glmjax.document import label, number
 
 
 def line_of(text, start):

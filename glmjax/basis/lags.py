@@ -3,25 +3,24 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .._types import NDArray
 from ..fitting.information import variances
+from ..inference.base import BaseFit
+from ..inference.record import Batched
 from ..inputs import bins
 from ..inputs.alignment import require_same_rows
 from ..inputs.epochs import is_spikes
 from ..problem.arrays import Each, choose, numeric, require_rows
 from .functions import bspline, raised_cosine, require_whole
 
-if TYPE_CHECKING:
-    from ..result import Fit
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Filter:
-    """A fitted filter on the scale of the link.
+class Filter(Batched):
+    """A fitted filter on the scale of the link. Its frame has a row a member, channel and lag.
 
     Attributes:
         time: The lags, `(lags,)`.
@@ -37,8 +36,6 @@ class Filter:
     se: NDArray
     band: NDArray
     runaway: NDArray
-    batch: tuple[int, ...]
-    labels: tuple[Any, ...] | None
 
     def __repr__(self) -> str:
         lags = f"lags {self.time[0]:g} to {self.time[-1]:g}"
@@ -48,21 +45,6 @@ class Filter:
         """`value` or an array like it as `(*batch, channels, lags)`."""
         values = values.reshape(len(self.time), -1, *self.batch)
         return np.moveaxis(values, (0, 1), (-1, -2))
-
-    def to_frame(self) -> Any:
-        """A row for each member, channel and lag."""
-        from ..report.frames import tidy
-
-        arrays = {"value": self.value, "se": self.se, "runaway": self.runaway}
-        arrays |= {"lower": self.band[..., 0], "upper": self.band[..., 1]}
-        columns = {name: self.by_member(values) for name, values in arrays.items()}
-        return tidy(self, columns, channel=range(columns["value"].shape[-2]), time=self.time)
-
-    def plot(self, **options: Any) -> Any:
-        """The filter and its band. It takes `ax`, `members` and labels as `Fit.plot` does."""
-        from ..report.plots.results import plot_filter
-
-        return plot_filter(self, **options)
 
 
 class Lags:
@@ -136,7 +118,7 @@ class Lags:
         self._require_past()
         return self._shared("counts", counts, trial, time, pad)
 
-    def filter(self, fit: "Fit", block: str, level: float = 0.95) -> Filter:
+    def filter(self, fit: BaseFit, block: str, level: float = 0.95) -> Filter:
         """The filter that `fit` found for the named block of these columns."""
         index = fit.problem.parameters.layout.find("block", block)
         n = self.matrix.shape[1]
@@ -166,7 +148,7 @@ class Lags:
         band = np.stack([laid_out(value - reach), laid_out(value + reach)], axis=-1)
         runaway = laid_out(rests_on(fit.solution.runaway[:, index]))
         return Filter(
-            block, self.time, laid_out(value), laid_out(se), band, runaway, fit.batch, fit.labels
+            fit.batch, fit.labels, block, self.time, laid_out(value), laid_out(se), band, runaway
         )
 
     def _require_past(self) -> None:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,14 +13,11 @@ from ..problem.arrays import choose
 from ..problem.curve import Curve
 from ..problem.design import Design
 from ..runtime.schedule import Schedule
+from .base import BaseFit, require_fit
 from .hypothesis import asymptotic_pvalue, constant_fit, lrt
-from .nesting import require_fit
 from .record import Record
 from .robust import rao_scott
 from .sandwich import is_robust
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,7 +68,7 @@ def _above(design: Design, names: tuple[str, ...]) -> list[Any]:
     return [[j for j, other in enumerate(factors) if own < other] for own in factors]
 
 
-def _without(fit: "Fit", terms: list[NDArray], schedule: Schedule) -> "Fit":
+def _without(fit: BaseFit, terms: list[NDArray], schedule: Schedule) -> BaseFit:
     """Refitted with those terms at zero; and, as in R, a negative binomial's theta as it was."""
     problem, parameters = fit.problem, fit.problem.parameters
     holds_auxiliary = problem.n_auxiliary and problem.family.has_saturated_model
@@ -87,7 +84,7 @@ def _without(fit: "Fit", terms: list[NDArray], schedule: Schedule) -> "Fit":
     return replace(fit, problem=problem, solution=solve(problem, schedule))
 
 
-def anova(fit: "Fit", kind: str = "sequential") -> Anova:
+def anova(fit: BaseFit, kind: str = "sequential") -> Anova:
     """Test each term of a formula, block of a dict or column of a matrix.
 
     A nonlinear model is one term, tested against a constant as `lrt` does.
@@ -121,7 +118,7 @@ def anova(fit: "Fit", kind: str = "sequential") -> Anova:
         larger = [refit(frozenset(above[i])) for i in places]
         null = refit(frozenset(places))
 
-    def column(fits: list["Fit"], name: str) -> NDArray:
+    def column(fits: list[BaseFit], name: str) -> NDArray:
         return np.stack([getattr(each, name).reshape(-1) for each in fits], axis=1)
 
     df = column(smaller, "df_resid") - column(larger, "df_resid")

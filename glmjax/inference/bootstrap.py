@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ..problem.arrays import choose
 from ..runtime.schedule import split
 from . import percentiles
 from .arguments import Scheduling, read_count, read_level, read_schedule, read_seed
+from .base import BaseFit
 from .derived import Derived, Quantity
 from .estimable import undetermined_entries
 from .limits import clipped, limits, nearest_turn
@@ -21,9 +22,6 @@ from .record import Record
 from .replicates import Job, run_replicates
 from .resampling import Resampling, default_kind, read_resampling
 from .sandwich import is_robust
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +32,7 @@ class Bootstrap(Record):
     gives their share. So is a coefficient that a replicate cannot estimate, for lack of a level.
     """
 
-    fit: "Fit"
+    fit: BaseFit
     kind: str
     seed: int
     _theta: NDArray  # (members, n, size)
@@ -162,7 +160,7 @@ def _refit(resampling: Resampling, job: Job) -> tuple[NDArray, NDArray, NDArray]
 
 
 def bootstrap(
-    fit: "Fit",
+    fit: BaseFit,
     n: int = 1000,
     kind: str | None = None,
     *,

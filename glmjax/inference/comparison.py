@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,12 +11,9 @@ from ..problem.arrays import choose
 from ..problem.problem import Problem
 from . import measures
 from .arguments import require_same_data
+from .base import BaseFit, require_fit
 from .hypothesis import constant_fit
-from .nesting import require_fit
 from .record import Record
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +41,7 @@ class Comparison(Record):
         return self.best
 
 
-def compare(fits: Mapping[str, "Fit"]) -> Comparison:
+def compare(fits: Mapping[str, BaseFit]) -> Comparison:
     """AIC, BIC and the winner for each member, among fits of the same data by name."""
     if not isinstance(fits, Mapping) or not fits:
         raise ValueError("fits: expected a dict of fits by name, such as {'flat': a, 'tuned': b}")
@@ -87,7 +83,7 @@ def _deviance_explained(problem: Problem, solution: Solution) -> NDArray:
     return (null - measures.totals(problem, solution).loss) / (null - least)
 
 
-def r2(fit: "Fit", kind: str = "deviance") -> NDArray:
+def r2(fit: BaseFit, kind: str = "deviance") -> NDArray:
     """A pseudo R²: `"deviance"`, `"mcfadden"`, `"cox_snell"` or `"nagelkerke"`.
 
     The last three count binomial data by trials, and are NaN in the quasi families.

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,11 +15,9 @@ from ..forking import refuse_if_forked
 from ..problem.function import explain
 from ..problem.parameters import Parameters
 from ..settings import own_settings
+from .base import BaseFit
 from .limits import nearest_turn
 from .record import Record
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,7 +61,7 @@ class Quantity:
     sees the angles that it depends on within half a turn of the first of them.
     """
 
-    def __init__(self, g: Callable[..., Any], fit: "Fit") -> None:
+    def __init__(self, g: Callable[..., Any], fit: BaseFit) -> None:
         if not callable(g):
             raise ValueError(f"g: expected a function of the dict of parameters, got {g!r}")
         refuse_if_forked()
@@ -112,7 +110,7 @@ class Quantity:
             raise ValueError(str(explain([error], self._g)).replace("model:", "g:", 1)) from None
 
 
-def derive(fit: "Fit", g: Callable[..., Any]) -> Derived:
+def derive(fit: BaseFit, g: Callable[..., Any]) -> Derived:
     """`g(params)` with its standard error by the delta method.
 
     `g` is written with `jax.numpy` and sees one member's dict. A difference of angles is the short
@@ -132,7 +130,7 @@ def derive(fit: "Fit", g: Callable[..., Any]) -> Derived:
     return Derived(fit.batch, fit.labels, fit.shaped(value), fit.shaped(se), None, interval)
 
 
-def _wald(fit: "Fit", value: NDArray, se: NDArray, level: float, method: str | None) -> NDArray:
+def _wald(fit: BaseFit, value: NDArray, se: NDArray, level: float, method: str | None) -> NDArray:
     if method not in (None, "wald"):
         raise ValueError(f"method: {method!r} needs replicates; use fit.bootstrap(n).derive(g)")
     reach = (fit.quantile(level) * se.T).T

@@ -1,7 +1,7 @@
 """Residuals, leverage and influence. Each is for one occurrence of a row, and NaN where absent."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,16 +12,14 @@ from ..problem.arrays import choose
 from ..problem.problem import Problem
 from . import measures
 from .arguments import read_seed
+from .base import BaseFit
 from .covariance import as_fitted, information_root
 from .replicates import Stream, generator
 from .simulation import fitted_distribution, require_distribution
 from .slopes import channel_slopes, row_terms
 
-if TYPE_CHECKING:
-    from ..result import Fit
 
-
-def _by_row(fit: "Fit", work: Callable[..., NDArray], *arrays: Any, **options: bool) -> NDArray:
+def _by_row(fit: BaseFit, work: Callable[..., NDArray], *arrays: Any, **options: bool) -> NDArray:
     def masked(problem: Problem, solution: Solution, *parts: NDArray) -> NDArray:
         values = work(problem, solution, *parts)
         return np.where(problem.observations.used.T, values.T, np.nan).T
@@ -68,7 +66,7 @@ def _quantile(
     return np.where(is_known, special().ndtri(np.clip(share, 2.0**-53, 1 - 2.0**-53)), np.nan)
 
 
-def residuals(fit: "Fit", kind: str = "deviance", *, seed: Any = 0) -> NDArray:
+def residuals(fit: BaseFit, kind: str = "deviance", *, seed: Any = 0) -> NDArray:
     """`"deviance"`, `"pearson"`, `"response"` or `"quantile"` residuals, `(n, *batch)`.
 
     Quantile residuals are standard normal under the model, even for small counts, where `seed`
@@ -96,12 +94,12 @@ def _influence(problem: Problem, solution: Solution) -> tuple[NDArray, NDArray]:
     return (spread * information).sum((2, 3)), np.einsum("mnc,mncd,mnd->mn", score, spread, score)
 
 
-def leverage(fit: "Fit") -> NDArray:
+def leverage(fit: BaseFit) -> NDArray:
     """The diagonal of the hat matrix, `(n, *batch)`, as R's `hatvalues` gives it."""
     return _by_row(fit, lambda *chunk: _influence(*chunk)[0], is_wide=True)
 
 
-def cooks_distance(fit: "Fit") -> NDArray:
+def cooks_distance(fit: BaseFit) -> NDArray:
     """About how far the estimates would move without each row, `(n, *batch)`, as in R."""
 
     def work(problem: Problem, solution: Solution, scale: NDArray) -> NDArray:

@@ -1,7 +1,7 @@
 """Likelihood ratio tests, by the asymptotic law where it holds and by simulation where not."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -11,14 +11,12 @@ from ..problem.arrays import numeric
 from ..problem.problem import Problem
 from . import measures
 from .arguments import Scheduling, read_count, read_schedule, read_seed
+from .base import BaseFit
 from .nesting import examine_null, require_comparable
 from .nulls import can_permute, fill_statistics, ratio_statistic
 from .record import Record
 from .robust import rao_scott
 from .sandwich import HAC, Cluster, is_robust
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 _SIMULATIONS = 999
 
@@ -49,7 +47,7 @@ class Test(Record):
     simulated: NDArray
 
 
-def asymptotic_pvalue(fit: "Fit", drop: NDArray, df: NDArray) -> NDArray:
+def asymptotic_pvalue(fit: BaseFit, drop: NDArray, df: NDArray) -> NDArray:
     """Of drops in deviance, with the members last: F where `fit` estimates the dispersion."""
     df, drop = np.where(df > 0, df, np.nan), np.maximum(drop, 0)
     dispersion, df_resid = fit.dispersion.reshape(-1), fit.df_resid.reshape(-1)
@@ -65,7 +63,7 @@ def counted_pvalue(statistic: NDArray, null: NDArray, scale: NDArray | float) ->
     return np.where(np.isnan(statistic), np.nan, pvalue)
 
 
-def constant_fit(fit: "Fit") -> "Fit":
+def constant_fit(fit: BaseFit) -> BaseFit:
     """The fit of a constant mean to the same observations, with shapes of its own."""
     problem = fit.problem
     solution = measures.over_members(
@@ -81,7 +79,7 @@ def _is_same_noise(small: Problem, large: Problem) -> bool:
     return small.family == large.family and all(np.array_equal(*pair) for pair in pairs)
 
 
-def _is_constant(fit: "Fit") -> bool:
+def _is_constant(fit: BaseFit) -> bool:
     """Whether it is the best constant mean, however that was written."""
     if fit.problem.penalty is not None or fit.problem.firth:
         return False
@@ -89,8 +87,8 @@ def _is_constant(fit: "Fit") -> bool:
 
 
 def lrt(
-    small: "Fit",
-    large: "Fit | None" = None,
+    small: BaseFit,
+    large: BaseFit | None = None,
     *,
     simulate: int | bool | None = None,
     seed: Any = 0,

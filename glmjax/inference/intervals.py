@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -19,20 +19,18 @@ from ..problem.curve import Curve
 from ..problem.problem import Problem
 from . import measures
 from .arguments import Scheduling, read_schedule
+from .base import BaseFit
 from .covariance import as_fitted, cov_root
 from .limits import clipped, limits
 from .prediction import at, eta_at
 from .profile import profile_limits
 from .slopes import channel_slopes
 
-if TYPE_CHECKING:
-    from ..result import Fit
-
 _SIDES = np.array([-1.0, 1.0])
 
 
 def confint(
-    fit: "Fit",
+    fit: BaseFit,
     level: float = 0.95,
     method: str | None = None,
     *,
@@ -67,7 +65,7 @@ def confint(
     return intervals if names is None else {name: intervals[name] for name in names}
 
 
-def _needs_profile(fit: "Fit") -> NDArray:
+def _needs_profile(fit: BaseFit) -> NDArray:
     """Members on a bound, where the likelihood of a curve is far from quadratic, and the
     information, which takes no account of the bound, may be singular."""
     problem, solution = fit.problem, fit.solution
@@ -78,7 +76,7 @@ def _needs_profile(fit: "Fit") -> NDArray:
     )
 
 
-def _wald_limits(fit: "Fit", quantile: NDArray) -> NDArray:
+def _wald_limits(fit: BaseFit, quantile: NDArray) -> NDArray:
     """A parameter on a bound gets the half that is inside, from the full information."""
     parameters, solution = fit.problem.parameters, fit.solution
     reach = quantile[:, None] * np.sqrt(variances(fit.cov_root))
@@ -90,7 +88,7 @@ def _wald_limits(fit: "Fit", quantile: NDArray) -> NDArray:
 
 
 def predict_interval(
-    fit: "Fit", x: Any = None, level: float = 0.95, *, offset: Any = None, exposure: Any = None
+    fit: BaseFit, x: Any = None, level: float = 0.95, *, offset: Any = None, exposure: Any = None
 ) -> NDArray:
     """A pointwise confidence band for the mean that `predict` gives, with a last axis of 2.
 

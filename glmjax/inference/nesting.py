@@ -1,7 +1,6 @@
 """Whether one model lies within another, and whether it lies in a regular place there."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -15,23 +14,16 @@ from ..problem.design import Design
 from ..problem.problem import Problem
 from . import measures
 from .arguments import require_same_data
+from .base import BaseFit, require_fit
 from .limits import limits
 from .simulation import as_responses, fitted_distribution
-
-if TYPE_CHECKING:
-    from ..result import Fit
-
-
-def require_fit(argument: str, value: Any) -> None:
-    if not isinstance(getattr(value, "problem", None), Problem):
-        raise ValueError(f"{argument}: expected the result of gj.fit or gj.glm, got {value!r}")
 
 
 def _n_free(problem: Problem) -> NDArray:
     return (~problem.parameters.is_fixed).sum(1)
 
 
-def require_comparable(small: "Fit", large: "Fit | None") -> None:
+def require_comparable(small: BaseFit, large: BaseFit | None) -> None:
     require_fit("small", small)
     if large is None:
         return
@@ -50,7 +42,7 @@ def require_comparable(small: "Fit", large: "Fit | None") -> None:
         )
 
 
-def examine_null(small: "Fit", large: "Fit", is_constant: bool) -> NDArray:
+def examine_null(small: BaseFit, large: BaseFit, is_constant: bool) -> NDArray:
     """The members for which the asymptotic test is wrong. Refuses fits that are not nested."""
     problem, everyone = large.problem, np.ones(large.problem.n_members, bool)
     if any(p.penalty is not None or p.firth for p in (small.problem, problem)):
@@ -120,7 +112,7 @@ def _probe(
     return np.column_stack([is_apart, is_irregular])
 
 
-def _is_outside_columns(small: "Fit", large: "Fit") -> NDArray:
+def _is_outside_columns(small: BaseFit, large: BaseFit) -> NDArray:
     """For the families that cannot be fitted to their own means: a check of shared designs."""
     design, observations = large.problem.predictor, large.problem.observations
     offsets = (observations.offset, small.problem.observations.offset)

@@ -1,7 +1,7 @@
 """A likelihood ratio's distribution under the null, by refitting permuted or simulated data."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,13 +11,11 @@ from ..fitting.records import take
 from ..problem.problem import Problem
 from ..runtime.schedule import Schedule
 from . import measures
+from .base import BaseFit
 from .dispersion import can_be_overdispersed, exceeds_family
 from .permutations import are_exchangeable, moved, permutations
 from .replicates import Job, expanded, pooled, run_replicates
 from .simulation import draw_replicates, fitted_distribution, single_draws
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 _FEWEST_PERMUTED = 6  # rows; fewer have too few orders for a p-value of 0.05
 _FEW = 20  # rows; too few to show overdispersion, and permuting them costs much power
@@ -54,7 +52,7 @@ class _Null(NamedTuple):
         return self.can_pool and not self.permutes
 
 
-def can_permute(large: "Fit") -> NDArray:
+def can_permute(large: BaseFit) -> NDArray:
     """(members,): whose test against a constant permutes the rows.
 
     Those must be alike, or else the family must be in doubt. A response then takes its exposure,
@@ -69,15 +67,15 @@ def can_permute(large: "Fit") -> NDArray:
     )
 
 
-def _is_overdispersed(fit: "Fit") -> NDArray:
+def _is_overdispersed(fit: BaseFit) -> NDArray:
     return exceeds_family(fit, fit.totals.pearson, level=_SUSPECT)
 
 
 def fill_statistics(
     statistics: NDArray,
     members: NDArray,
-    small: "Fit",
-    large: "Fit",
+    small: BaseFit,
+    large: BaseFit,
     df: NDArray,
     is_constant: bool,
     permutes: bool,

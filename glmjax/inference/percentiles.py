@@ -1,7 +1,7 @@
 """Intervals from replicates: percentile, basic and BCa."""
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,11 +13,9 @@ from ..families.exponential import special
 from ..fitting import Solution
 from ..problem.problem import Problem
 from . import measures
+from .base import BaseFit
 from .sandwich import group_totals
 from .slopes import in_parameters, row_scores
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 
 def standard_error(replicates: NDArray) -> NDArray:
@@ -56,7 +54,7 @@ def interval(
 
 
 def acceleration(
-    fit: "Fit", gradients: NDArray, is_parametric: bool, groups: NDArray | None
+    fit: BaseFit, gradients: NDArray, is_parametric: bool, groups: NDArray | None
 ) -> NDArray:
     """BCa's (members, values), for values with these (members, values, size) gradients.
 

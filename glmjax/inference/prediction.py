@@ -1,7 +1,7 @@
 """A fit's mean at its own rows or at new ones."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +14,11 @@ from ..problem.observations import Observations, read_per_row
 from ..problem.problem import Problem
 from ..settings import own_settings
 from . import measures
+from .base import BaseFit
 from .estimable import undetermined_rows
 
-if TYPE_CHECKING:
-    from ..result import Fit
 
-
-def at(fit: "Fit", x: Any, offset: Any = None, exposure: Any = None) -> Problem:
+def at(fit: BaseFit, x: Any, offset: Any = None, exposure: Any = None) -> Problem:
     """The problem with the predictor, offset and exposure of new inputs, and no responses."""
     if x is None:
         if offset is not None or exposure is not None:
@@ -45,7 +43,7 @@ def at(fit: "Fit", x: Any, offset: Any = None, exposure: Any = None) -> Problem:
     return replace(fit.problem, predictor=predictor, observations=observations)
 
 
-def predict(fit: "Fit", x: Any = None, *, offset: Any = None, exposure: Any = None) -> NDArray:
+def predict(fit: BaseFit, x: Any = None, *, offset: Any = None, exposure: Any = None) -> NDArray:
     """The fitted mean, `(n, *batch)`, or class probabilities on a further last axis.
 
     Without `x` it includes the fit's offset and exposure; a new `x` takes its own, or its
@@ -67,7 +65,7 @@ def predict(fit: "Fit", x: Any = None, *, offset: Any = None, exposure: Any = No
     return fit.by_row(measures.over_members(mean, new, fit.solution, members))
 
 
-def eta_at(fit: "Fit", new: Problem, solution: Solution, members: NDArray) -> NDArray:
+def eta_at(fit: BaseFit, new: Problem, solution: Solution, members: NDArray) -> NDArray:
     """Some members' predictors at `new` rows; NaN at those that the data leave open."""
     eta = measures.eta_of(fit.problem, solution, new.predictor)
     if not solution.undetermined.any():

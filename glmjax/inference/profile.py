@@ -6,22 +6,20 @@ walks is one batch.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from .._types import NDArray
 from ..runtime.schedule import Schedule
 from .arguments import Scheduling, read_count, read_schedule
+from .base import BaseFit
 from .branches import outermost_limits
 from .limits import clipped, limits
 from .record import Record
 from .replicates import members_per_job
 from .robust import profile_dispersions
 from .walks import Plan, Walks
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +32,7 @@ class Profile(Record):
         statistic: By name, the rise there in the deviance over the dispersion.
     """
 
-    fit: "Fit"
+    fit: BaseFit
     names: tuple[str, ...]
     values: Mapping[str, NDArray]
     statistic: Mapping[str, NDArray]
@@ -67,7 +65,7 @@ def _work(plan: Plan, job: tuple[NDArray, NDArray]) -> tuple[NDArray, NDArray]:
 
 
 def _run(
-    fit: "Fit",
+    fit: BaseFit,
     quantile: NDArray,
     entries: NDArray,
     n_points: int,
@@ -104,7 +102,7 @@ def _run(
 
 
 def profile_limits(
-    fit: "Fit",
+    fit: BaseFit,
     quantile: NDArray,
     entries: NDArray,
     schedule: Schedule,
@@ -116,7 +114,7 @@ def profile_limits(
 
 
 def profile(
-    fit: "Fit",
+    fit: BaseFit,
     params: Any = None,
     level: float = 0.99,
     points: int = 21,

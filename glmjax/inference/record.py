@@ -1,16 +1,18 @@
 """What every result shares: values by name, the batch's shape, tables and figures."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
-from importlib import import_module
+from functools import singledispatch
 from typing import Any
 
 import numpy as np
 
 from .._types import NDArray
+from ..document import Summary
 from ..problem.parameters import Layout
 
 
-def read_only(array: Any) -> NDArray:
+def read_only(array: NDArray) -> NDArray:
     view = np.asarray(array).view()
     view.flags.writeable = False
     return view
@@ -27,7 +29,7 @@ class ByName(dict[str, NDArray]):
         groups = list(layout.groups.items())[n_hidden:]
         super().__init__({name: self._at(index) for name, index in groups})
 
-    def _at(self, index: Any) -> NDArray:
+    def _at(self, index: NDArray | int) -> NDArray:
         index = index if np.ndim(index) else int(index)  # a view, not a copy
         values = self._values[..., index, :] if self._has_ends else self._values[..., index]
         return read_only(values)[()]
@@ -38,31 +40,50 @@ class ByName(dict[str, NDArray]):
         return self._at(self._layout.names.index(name))
 
 
-def _report() -> Any:
-    return import_module("glmjax.report.inference")
-
-
 @dataclass(frozen=True, eq=False, repr=False)
-class Record:
-    """A result for each member of a batch."""
+class Batched:
+    """Values for each member of a batch."""
 
     batch: tuple[int, ...]
-    labels: tuple[Any, ...] | None
+    labels: tuple[Hashable, ...] | None
 
     def to_frame(self, **options: Any) -> Any:
         """A tidy pandas frame."""
-        return _report().frame(self, **options)
+        return as_frame(self, **options)
 
     def plot(self, *args: Any, **options: Any) -> Any:
-        """A matplotlib figure."""
-        return _report().plot(self, *args, **options)
+        """A matplotlib figure. It takes `ax`, and most kinds `members`, as `Fit.plot` does."""
+        with np.errstate(all="ignore"):
+            return as_figure(self, *args, **options)
 
-    def summary(self) -> Any:
+
+class Record(Batched):
+    """A result that prints as a table."""
+
+    def summary(self) -> Summary:
         """A table to read, as text in a terminal and as HTML in a notebook."""
-        return _report().text(self)
+        return as_summary(self)
 
     def __repr__(self) -> str:
         return str(self.summary())
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+
+# `glmjax.report` registers these for each kind of result, so that inference need not import it.
+
+
+@singledispatch
+def as_frame(result: Batched, **options: Any) -> Any:
+    raise NotImplementedError
+
+
+@singledispatch
+def as_figure(result: Batched, *args: Any, **options: Any) -> Any:
+    raise NotImplementedError
+
+
+@singledispatch
+def as_summary(result: Record) -> Summary:
+    raise NotImplementedError

@@ -1,7 +1,7 @@
 """The kinds of bootstrap. Each turns a job into a batch of problems."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..problem.labels import read_groups
 from ..problem.problem import Problem
 from . import measures
 from .arguments import read_count
+from .base import BaseFit
 from .limits import within_bounds
 from .replicates import Job, expanded, pooled
 from .sandwich import HAC, Cluster
@@ -24,9 +25,6 @@ from .simulation import (
     require_distribution,
     single_draws,
 )
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 _TOLERANCE = 1e-4  # a last Newton step of 0.01 standard errors leaves about its square
 _KEYWORDS = {
@@ -168,7 +166,7 @@ class Blocks(Reweighting):
         return _tally((starts + np.arange(self.length)).reshape(count, -1)[:, :n] % n, n)
 
 
-def default_kind(fit: "Fit", strata: Any, groups: Any, block_length: Any) -> str:
+def default_kind(fit: BaseFit, strata: Any, groups: Any, block_length: Any) -> str:
     """The kind that assumes no more than the fit's covariance does."""
     if groups is not None or block_length is not None:
         return "block" if groups is None else "cluster"
@@ -179,7 +177,7 @@ def default_kind(fit: "Fit", strata: Any, groups: Any, block_length: Any) -> str
 
 
 def read_resampling(
-    fit: "Fit", kind: str, seed: int, **keywords: Any
+    fit: BaseFit, kind: str, seed: int, **keywords: Any
 ) -> tuple[Resampling, NDArray | None]:
     """The kind, and the group of each of the fit's rows where groups are resampled whole."""
     allowed, problem, family = choose("kind", kind, _KEYWORDS), fit.problem, fit.problem.family
@@ -229,7 +227,7 @@ def read_resampling(
     return Units(*common, unit, order, first[stratum[order]], size[stratum[order]]), clusters
 
 
-def _read_groups(fit: "Fit", groups: Any) -> NDArray:
+def _read_groups(fit: BaseFit, groups: Any) -> NDArray:
     if groups is None and not isinstance(fit.cov_kind, Cluster):
         raise ValueError("groups: kind='cluster' needs a label for each row")
     groups = fit.cov_kind.groups if groups is None else groups

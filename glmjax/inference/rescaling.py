@@ -1,7 +1,7 @@
 """The time-rescaling test of a model of a spike train."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +10,10 @@ from ..fitting import Solution
 from ..problem.problem import Problem
 from . import measures
 from .arguments import read_level, read_seed
-from .nesting import require_fit
+from .base import BaseFit, require_fit
 from .record import Record
 from .replicates import Stream, generator
 from .simulation import fitted_distribution
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -68,7 +65,7 @@ def _intervals(problem: Problem, solution: Solution, jitter: NDArray) -> NDArray
     return intervals
 
 
-def time_rescaling(fit: "Fit", *, seed: Any = 0) -> Rescaling:
+def time_rescaling(fit: BaseFit, *, seed: Any = 0) -> Rescaling:
     """Test a Poisson or Bernoulli model of binned spikes, whose rows are in order of time.
 
     Under the true intensity, the intensity integrated between spikes is exponential. Each spike

@@ -5,8 +5,6 @@ Where rows are dependent, or the family's variance is wrong, a drop in deviance 
 that are tested (Rao and Scott 1984; Lumley and Scott 2014).
 """
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from .._types import NDArray
@@ -16,15 +14,15 @@ from ..fitting.information import variances
 from ..fitting.records import take
 from ..problem.problem import Problem
 from . import measures
+from .base import BaseFit
 from .covariance import as_fitted
 from .sandwich import UNSEEN, is_robust, meat, within_one_cluster
 from .slopes import channel_slopes, row_terms
 
-if TYPE_CHECKING:
-    from ..result import Fit
 
-
-def rao_scott(small: "Fit", large: "Fit", drop: NDArray, df: NDArray) -> tuple[NDArray, NDArray]:
+def rao_scott(
+    small: BaseFit, large: BaseFit, drop: NDArray, df: NDArray
+) -> tuple[NDArray, NDArray]:
     """F = drop / Σ λᵢ, and its p-value on Satterthwaite's (Σ λᵢ)² / Σ λᵢ² degrees of freedom."""
 
     def moments(problem: Problem, solution: Solution, members: NDArray) -> NDArray:
@@ -69,7 +67,7 @@ def _beyond(
     return np.eye(root.shape[1]) - shared @ shared.swapaxes(1, 2)
 
 
-def profile_dispersions(fit: "Fit") -> NDArray:
+def profile_dispersions(fit: BaseFit) -> NDArray:
     """(members, size): what divides the rise in deviance when one parameter is held."""
     dispersion = np.broadcast_to(fit.dispersion.reshape(-1, 1), fit.estimates.shape)
     if not is_robust(fit.cov_kind):

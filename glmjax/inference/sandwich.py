@@ -1,7 +1,7 @@
 """The kinds of `cov`, and the variance of the score that the robust ones estimate."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -63,6 +63,9 @@ class HAC:
         )
 
 
+CovKind: TypeAlias = str | Cluster | HAC  # the text is "expected", "observed" or "sandwich"
+
+
 def group_totals(values: NDArray, groups: NDArray) -> NDArray:
     """Sums over the rows of each group, on the last axis."""
     order = np.argsort(groups, kind="stable")
@@ -70,7 +73,7 @@ def group_totals(values: NDArray, groups: NDArray) -> NDArray:
     return np.add.reduceat(values[..., order], starts, axis=-1)
 
 
-def read_cov(cov: Any, problem: Problem) -> Any:
+def read_cov(cov: object, problem: Problem) -> CovKind:
     """The user's `cov=`, checked."""
     if isinstance(cov, Cluster):
         groups = read_groups("cov: the groups of Cluster", cov.groups, problem.observations.used)
@@ -90,20 +93,20 @@ def read_cov(cov: Any, problem: Problem) -> Any:
     return cov
 
 
-def is_robust(kind: Any) -> bool:
+def is_robust(kind: CovKind) -> bool:
     """Whether the covariance comes from the scatter of the scores, and not from the family."""
     return kind not in ("expected", "observed")
 
 
-def meat(problem: Problem, solution: Solution, root: NDArray, kind: Any) -> NDArray:
+def meat(problem: Problem, solution: Solution, root: NDArray, kind: CovKind) -> NDArray:
     """The variance of the score, in the coordinates in which `root` makes the information I."""
     scores, count = root.swapaxes(1, 2) @ row_scores(problem, solution), problem.sample.count
-    sums = scores * np.sqrt(count)[:, None] if kind == "sandwich" else kind.sums(scores, count)
+    sums = scores * np.sqrt(count)[:, None] if isinstance(kind, str) else kind.sums(scores, count)
     return sums @ sums.swapaxes(1, 2)
 
 
 def within_one_cluster(
-    problem: Problem, solution: Solution, root: NDArray, variance: NDArray, kind: Any
+    problem: Problem, solution: Solution, root: NDArray, variance: NDArray, kind: CovKind
 ) -> NDArray:
     """The projection on directions that a single cluster determines, such as its own intercept.
 

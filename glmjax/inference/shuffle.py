@@ -1,7 +1,7 @@
 """Tests that break the tie between x and y by permuting trials or shifting a time series."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 
@@ -11,14 +11,11 @@ from ..problem.arrays import choose, either
 from ..problem.problem import Problem
 from . import measures
 from .arguments import Scheduling, read_count, read_schedule, read_seed
+from .base import BaseFit, require_fit
 from .hypothesis import Test, counted_pvalue
-from .nesting import require_fit
 from .permutations import WITH_Y, moved, permutations
 from .replicates import Job, expanded, pooled, run_replicates
 from .sandwich import HAC, Cluster
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 
 class _Shuffle(NamedTuple):
@@ -63,7 +60,7 @@ def _ready_to_shift(problem: Problem) -> Problem:
 
 
 def shuffle_test(
-    fit: "Fit",
+    fit: BaseFit,
     n: int = 999,
     *,
     kind: str,

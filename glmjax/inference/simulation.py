@@ -1,7 +1,7 @@
 """New responses from fitted distributions."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +11,8 @@ from ..fitting import Solution, Status
 from ..problem.problem import Problem
 from . import measures
 from .arguments import read_seed
+from .base import BaseFit
 from .replicates import Job, Stream, expanded, generator
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 
 def require_distribution(argument: str, family: Distribution) -> None:
@@ -100,7 +98,7 @@ def draw_replicates(
     return y.swapaxes(0, 1).reshape(-1, problem.n_rows)
 
 
-def simulate(fit: "Fit", seed: Any = None) -> NDArray:
+def simulate(fit: BaseFit, seed: Any = None) -> NDArray:
     """New responses from the fitted model, in the shape of `y`; NaN where a row is absent.
 
     Binomial responses are counts out of `trials`. Classes are their own values, but those that are

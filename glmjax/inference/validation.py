@@ -1,7 +1,7 @@
 """Cross-validation."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -12,13 +12,10 @@ from ..problem.folds import Folds, read_folds, train_and_test
 from ..problem.problem import Problem
 from . import measures
 from .arguments import Scheduling, read_schedule, read_seed
+from .base import BaseFit, require_fit
 from .estimable import undetermined_rows
-from .nesting import require_fit
 from .record import Record
 from .replicates import Stream, expanded, generator, members_per_job
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,7 +72,7 @@ def _shuffled(problem: Problem, folds: Folds, rng: np.random.Generator) -> tuple
 
 
 def cross_validate(
-    fit: "Fit",
+    fit: BaseFit,
     folds: Any = 5,
     *,
     shuffle: bool = False,

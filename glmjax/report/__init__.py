@@ -1,1 +1,5 @@
-"""Tables, figures and files."""
+"""Tables and figures. pandas and matplotlib are imported only when one is made."""
+
+# These register how each kind of `Record` is shown.
+from . import records  # noqa: F401
+from .plots import results  # noqa: F401

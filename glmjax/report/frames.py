@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .._types import NDArray
+from ..inference.base import BaseFit
+from ..inference.intervals import confint
 from ..problem.arrays import choose
+from .members import Result
 from .review import concerns
 
-if TYPE_CHECKING:
-    from ..result import Fit
 
-
-def tidy(result: Any, columns: Mapping[str, Any], **inner: Any) -> Any:
+def tidy(result: Result, columns: Mapping[str, NDArray], **inner: Any) -> Any:
     """A row for each member of `result`, and within it for each entry of the `inner` axes.
 
     Each column has the shape `(*batch, *inner)`, or only its leading axes.
@@ -38,7 +38,7 @@ def tidy(result: Any, columns: Mapping[str, Any], **inner: Any) -> Any:
     return pd.DataFrame(table)
 
 
-def stacked(fit: Any, by_name: Mapping[str, NDArray], trailing: int = 0) -> NDArray:
+def stacked(fit: BaseFit, by_name: Mapping[str, NDArray], trailing: int = 0) -> NDArray:
     """A dict by parameter as `(*batch, p, ...)`, in the order of `fit.names`."""
     layout, first = fit.problem.parameters.layout, fit.problem.parameters.n_hidden
     groups = list(layout.groups.items())[first:]
@@ -48,12 +48,12 @@ def stacked(fit: Any, by_name: Mapping[str, NDArray], trailing: int = 0) -> NDAr
     return np.concatenate(parts, axis=len(fit.batch)).take(order, axis=len(fit.batch))
 
 
-def fit_frame(fit: "Fit", rows: str, level: float) -> Any:
+def fit_frame(fit: BaseFit, rows: str, level: float) -> Any:
     return choose("rows", rows, {"parameters": _parameters, "members": _members})(fit, level)
 
 
-def _parameters(fit: "Fit", level: float) -> Any:
-    interval = stacked(fit, fit.confint(level), trailing=1)
+def _parameters(fit: BaseFit, level: float) -> Any:
+    interval = stacked(fit, confint(fit, level), trailing=1)
     columns = {
         "estimate": fit.coef,
         "se": fit.stderr,
@@ -67,7 +67,7 @@ def _parameters(fit: "Fit", level: float) -> Any:
     return tidy(fit, columns, parameter=fit.names)
 
 
-def _members(fit: "Fit", level: float) -> Any:
+def _members(fit: BaseFit, level: float) -> Any:
     reasons = np.full(fit.problem.n_members, "", object)
     for concern in concerns(fit):
         earlier = reasons[concern.members]
@@ -75,7 +75,7 @@ def _members(fit: "Fit", level: float) -> Any:
     names = ["nobs", "df_resid", "deviance", "null_deviance", "overdispersion", "loglik", "aic"]
     statistics = {name: getattr(fit, name) for name in ["status", *names, "bic"]}
     statistics["concerns"] = reasons.reshape(fit.batch)
-    columns: dict[str, Any] = {}
+    columns: dict[str, NDArray] = {}
     for j, name in enumerate(fit.names):
         name = f"{name}_estimate" if name in {"member", *statistics} else name
         columns |= {name: fit.coef[..., j], f"{name}_se": fit.stderr[..., j]}

@@ -1,15 +1,14 @@
 """A fit's inputs as axes to draw along: one variable on a line or circle, or two in a plane."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .._types import NDArray
+from ..inference.base import BaseFit
+from ..inference.prediction import predict
 from ..problem.curve import Curve
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 GRID = 256
 
@@ -18,7 +17,7 @@ GRID = 256
 class Inputs:
     """The columns that the mean depends on, and a way to ask for it at other values of them."""
 
-    fit: "Fit"
+    fit: BaseFit
     names: list[str]
     values: NDArray  # (members or 1, rows, columns), NaN where the user's were
     levels: tuple[Any, ...] = (None,)  # of a `vary` column
@@ -61,11 +60,11 @@ class Inputs:
         grid = np.linspace(first, first + period, GRID)
         fitted = np.flatnonzero(np.isfinite(self.fit.solution.theta).all(1))[:8]
         some = members_of(self.fit, fitted) if len(fitted) else self.fit
-        ends = some.predict(self.as_x(grid[:, None], self.levels[0]))[[0, -1]]
+        ends = predict(some, self.as_x(grid[:, None], self.levels[0]))[[0, -1]]
         return grid if np.allclose(ends[0], ends[1], rtol=1e-6, atol=0, equal_nan=True) else None
 
 
-def members_of(fit: "Fit", members: Any) -> "Fit":
+def members_of(fit: BaseFit, members: Any) -> BaseFit:
     """Members by their flat positions, whatever the shape of the batch."""
     return fit[np.unravel_index(members, fit.batch)] if fit.batch else fit
 
@@ -78,7 +77,7 @@ def _roles(curve: Curve) -> list[str]:
     ]
 
 
-def read_inputs(fit: "Fit") -> Inputs | None:
+def read_inputs(fit: BaseFit) -> Inputs | None:
     """None unless the mean is a function of one or two continuous columns, row by row."""
     predictor = fit.problem.predictor
     if isinstance(predictor, Curve):
@@ -95,7 +94,7 @@ def read_inputs(fit: "Fit") -> Inputs | None:
     return Inputs(fit, found.names, values, found.levels, found.level_of_row)
 
 
-def _curve_inputs(fit: "Fit", curve: Curve) -> Inputs | None:
+def _curve_inputs(fit: BaseFit, curve: Curve) -> Inputs | None:
     level_of_row: Any = 0
     names, columns = [], []
     for key, values, role in zip(curve.reading.keys, curve.inputs, _roles(curve), strict=True):
@@ -113,7 +112,7 @@ def _curve_inputs(fit: "Fit", curve: Curve) -> Inputs | None:
     return Inputs(fit, names, table, curve.reading.levels or (None,), level_of_row)
 
 
-def exposures(fit: "Fit") -> Any:
+def exposures(fit: BaseFit) -> Any:
     """What multiplies `predict(x)` in each row. Under a log link that includes the offset."""
     observations = fit.problem.observations
     exposure = observations.exposure
@@ -123,13 +122,13 @@ def exposures(fit: "Fit") -> Any:
     return factor
 
 
-def rates(fit: "Fit") -> tuple[NDArray, NDArray]:
+def rates(fit: BaseFit) -> tuple[NDArray, NDArray]:
     """The responses on the scale of `predict(x)`, and their weights: (members, rows) each."""
     sample, exposure = fit.problem.sample, exposures(fit)
     y = sample.y / exposure
     return y, np.broadcast_to(sample.weight * sample.count * exposure, y.shape)
 
 
-def has_rates(fit: "Fit") -> bool:
+def has_rates(fit: BaseFit) -> bool:
     """Under any other offset, only the fitted values are comparable with the responses."""
     return fit.problem.observations.offset is None or fit.problem.link.name == "log"

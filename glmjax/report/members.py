@@ -1,29 +1,33 @@
 """What tables and figures call the members of a batch, and how they sum up a column of them."""
 
 import math
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from .._types import NDArray
-from .document import label, number
+from ..document import label, number
+from ..inference.base import BaseFit
+from ..inference.record import Batched
+
+Result: TypeAlias = BaseFit | Batched
 
 QUANTILES = ("Min", "25%", "Median", "75%", "Max")
 
 
-def member_name(result: Any, member: int) -> str:
-    """The label of a member of a fit or of any result with `batch` and `labels`, or its place."""
+def member_name(result: Result, member: int) -> str:
+    """Its label, or else its place in the batch."""
     if result.labels is not None:
         return label(result.labels[member])
     return ",".join(map(str, np.unravel_index(member, result.batch))) or "0"
 
 
-def by_member(result: Any, values: Any) -> NDArray:
+def by_member(result: Result, values: NDArray) -> NDArray:
     """`(*batch, ...)` as `(members, ...)`."""
     return np.reshape(values, (math.prod(result.batch), *np.shape(values)[len(result.batch) :]))
 
 
-def spread(values: Any) -> list[str]:
+def spread(values: NDArray) -> list[str]:
     """The `QUANTILES` of the values that are not NaN."""
     values = np.ravel(values)
     values = values[~np.isnan(values)]

@@ -2,24 +2,23 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import models
 from .._types import NDArray
+from ..document import label, number
 from ..fitting import STATUS_NAMES, Status
+from ..inference.base import BaseFit
 from ..inference.dispersion import can_be_overdispersed, exceeds_family
 from ..inference.misfit import LACK_OF_FIT, Misfit
+from ..inference.prediction import predict
 from ..inference.sandwich import HAC, Cluster
 from ..problem.absent import MissingFunction
 from ..problem.curve import Curve
 from ..runtime.schedule import split
-from .document import label, number
 from .inputs import GRID, Inputs, has_rates, members_of, rates, read_inputs
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 MEANINGS = {
     Status.CONVERGED: "a regular maximum",
@@ -48,7 +47,7 @@ class Concern(NamedTuple):
     size: NDArray | None = None  # for every member
 
 
-def concerns(fit: "Fit") -> list[Concern]:
+def concerns(fit: BaseFit) -> list[Concern]:
     """Those that any member gives cause for, the gravest first."""
     statuses = sorted(set(fit.solution.status.tolist()), reverse=True)
     found = [_of_status(fit, Status(status)) for status in statuses if status > Status.BOUNDARY]
@@ -60,12 +59,12 @@ def concerns(fit: "Fit") -> list[Concern]:
     return [concern for concern in found if len(concern.members)]
 
 
-def names_where(fit: "Fit", mask: NDArray, most: int = 4) -> str:
+def names_where(fit: BaseFit, mask: NDArray, most: int = 4) -> str:
     names = [label(fit.problem.parameters.layout.names[j]) for j in np.flatnonzero(mask)]
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
-def _of_status(fit: "Fit", status: Status) -> Concern:
+def _of_status(fit: BaseFit, status: Status) -> Concern:
     solution = fit.solution
 
     def detail(member: int) -> str:
@@ -91,13 +90,13 @@ def _worst_first(is_flagged: NDArray, size: NDArray) -> NDArray:
     return members[np.argsort(-size[members], kind="stable")]
 
 
-def _misfit(fit: "Fit") -> Misfit | None:
+def _misfit(fit: BaseFit) -> Misfit | None:
     with contextlib.suppress(MissingFunction):
         return fit.misfit
     return None
 
 
-def overdispersed(fit: "Fit") -> Concern:
+def overdispersed(fit: BaseFit) -> Concern:
     """Members whose Pearson statistic, less any wild rows, is much and significantly too high."""
     found = _misfit(fit)
     pearson = fit.totals.pearson if found is None else found.tame
@@ -111,7 +110,7 @@ def overdispersed(fit: "Fit") -> Concern:
     )
 
 
-def dependent(fit: "Fit") -> Concern:
+def dependent(fit: BaseFit) -> Concern:
     """Members whose errors are too small because neighbouring rows are alike."""
     found = None if isinstance(fit.cov_kind, Cluster | HAC) else _misfit(fit)
     ratio = np.ones(fit.problem.n_members) if found is None else np.sqrt(found.dependence)
@@ -123,7 +122,7 @@ def dependent(fit: "Fit") -> Concern:
     )
 
 
-def _wrong_means(fit: "Fit") -> list[Concern]:
+def _wrong_means(fit: BaseFit) -> list[Concern]:
     if (found := _misfit(fit)) is None:
         return []
     family, pearson, df = fit.problem.family, fit.totals.pearson, np.ravel(fit.df_resid)
@@ -152,7 +151,7 @@ def _wrong_means(fit: "Fit") -> list[Concern]:
     ]
 
 
-def _observed_range(fit: "Fit", group: NDArray) -> NDArray:
+def _observed_range(fit: BaseFit, group: NDArray) -> NDArray:
     """(2, members): the least and greatest mean response among groups of equal inputs."""
     order = np.argsort(group, kind="stable")
     starts = np.flatnonzero(np.diff(group[order], prepend=-1))
@@ -174,7 +173,7 @@ def _hidden_peaks(inputs: Inputs) -> list[Concern]:
 
     def extremes(members: slice) -> NDArray:
         part = members_of(fit, np.arange(members.start, members.stop))
-        curves = [part.predict(inputs.as_x(grid[:, None], level)) for level in inputs.levels]
+        curves = [predict(part, inputs.as_x(grid[:, None], level)) for level in inputs.levels]
         peak = np.fmax.reduce(np.concatenate(curves), axis=0)
         return np.vstack([_observed_range(part, group), np.ravel(peak)])
 

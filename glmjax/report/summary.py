@@ -1,16 +1,17 @@
 """The summary of one fit, laid out as R's, and of a batch."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
+from ..document import Note, Summary, Table, count, label, number, p_value, stars
 from ..fitting import STATUS_NAMES, Status
+from ..inference.base import BaseFit
 from ..inference.dispersion import can_be_overdispersed
 from ..inference.sandwich import Cluster, is_robust
 from ..inputs.responses import lacks_unit
 from ..problem.design import Design
-from .document import Note, Summary, Table, count, label, number, p_value, stars
 from .members import QUANTILES, circular_mean, member_name, spread
 from .review import (
     DEPENDENCE,
@@ -24,9 +25,6 @@ from .review import (
     overdispersed,
 )
 
-if TYPE_CHECKING:
-    from ..result import Fit
-
 Blocks = Iterator[Note | Table]
 
 _MOST_PARAMETERS = 60
@@ -39,13 +37,13 @@ _REMEDIES = {
 }
 
 
-def summarise(fit: "Fit") -> Summary:
+def summarise(fit: BaseFit) -> Summary:
     warnings = [*_dependence_warning(fit), *_overdispersion_warning(fit)]
     body = _batch(fit) if fit.batch else _single(fit)
     return Summary.of([Note("\n".join([_heading(fit), *_response(fit)])), *warnings, *body])
 
 
-def one_line(fit: "Fit") -> str:
+def one_line(fit: BaseFit) -> str:
     counts = np.bincount(fit.solution.status, minlength=len(Status))
     statuses = ", ".join(f"{n:,} {s}" for n, s in zip(counts, STATUS_NAMES, strict=True) if n)
     shown = [label(name) for name in fit.names[:8]]
@@ -56,7 +54,7 @@ def one_line(fit: "Fit") -> str:
     return f"<Fit of {_model_name(fit)}, {fit.problem.family.name}: {statuses}; {', '.join(shown)}>"
 
 
-def _model_name(fit: "Fit") -> str:
+def _model_name(fit: BaseFit) -> str:
     predictor = fit.problem.predictor
     if isinstance(predictor, Design):
         return label(getattr(predictor.encode, "formula", "glm"))
@@ -65,7 +63,7 @@ def _model_name(fit: "Fit") -> str:
     return label(model.name + varying)
 
 
-def _heading(fit: "Fit") -> str:
+def _heading(fit: BaseFit) -> str:
     problem = fit.problem
     link = "logit" if problem.family.name == "multinomial" else problem.link.name
     parts = [f"Model: {_model_name(fit)}", f"Family: {label(problem.family.name)}"]
@@ -90,18 +88,18 @@ def _heading(fit: "Fit") -> str:
     return "   ".join(parts) + f"\n{size}. Status: {fit.status}{meaning}, after {fit.steps} steps"
 
 
-def _shown(fit: "Fit") -> range:
+def _shown(fit: BaseFit) -> range:
     """The positions, among all parameters, of those that tables list."""
     first = fit.problem.parameters.n_hidden
     return range(first, first + min(len(fit.names), _MOST_PARAMETERS))
 
 
-def _left_out(fit: "Fit") -> Blocks:
+def _left_out(fit: BaseFit) -> Blocks:
     if (rest := len(fit.names) - _MOST_PARAMETERS) > 0:
         yield Note(f"{rest:,} more parameters are in to_frame().")
 
 
-def _response(fit: "Fit") -> Iterator[str]:
+def _response(fit: BaseFit) -> Iterator[str]:
     """How `y` was read, where the family's name does not say."""
     family, observations = fit.problem.family, fit.problem.observations
     names = [label(name) for name in fit.classes or ()]
@@ -119,14 +117,14 @@ def _response(fit: "Fit") -> Iterator[str]:
         yield f"y holds {what}{some}, so the dispersion is estimated"
 
 
-def _extent(fit: "Fit", concern: Concern) -> tuple[float, str]:
+def _extent(fit: BaseFit, concern: Concern) -> tuple[float, str]:
     """Its median size, and how many members it affects."""
     assert concern.size is not None
     share = f" in {len(concern.members):,} of {fit.problem.n_members:,} fits" if fit.batch else ""
     return float(np.median(concern.size[concern.members])), share
 
 
-def _dependence_warning(fit: "Fit") -> Blocks:
+def _dependence_warning(fit: BaseFit) -> Blocks:
     if not len((concern := dependent(fit)).members):
         return
     ratio, share = _extent(fit, concern)
@@ -138,7 +136,7 @@ def _dependence_warning(fit: "Fit") -> Blocks:
     )
 
 
-def _overdispersion_warning(fit: "Fit") -> Blocks:
+def _overdispersion_warning(fit: BaseFit) -> Blocks:
     if not len((concern := overdispersed(fit)).members):
         return
     ratio, share = _extent(fit, concern)
@@ -155,7 +153,7 @@ def _overdispersion_warning(fit: "Fit") -> Blocks:
     yield Note(text, is_warning=True)
 
 
-def _single(fit: "Fit") -> Blocks:
+def _single(fit: BaseFit) -> Blocks:
     for concern in concerns(fit):
         if concern.title not in (OVERDISPERSION, DEPENDENCE):
             yield Note(f"{concern.title}: {concern.detail(0)}.", is_warning=True)
@@ -168,7 +166,7 @@ def _single(fit: "Fit") -> Blocks:
     yield Note("\n".join(_goodness(fit)))
 
 
-def _coefficients(fit: "Fit") -> Table:
+def _coefficients(fit: BaseFit) -> Table:
     solution, parameters, rows = fit.solution, fit.problem.parameters, []
     unit = "cluster" if isinstance(fit.cov_kind, Cluster) else "row"
     pvalues, is_glm = fit.pvalues, isinstance(fit.problem.predictor, Design)
@@ -192,7 +190,7 @@ def _coefficients(fit: "Fit") -> Table:
     return Table(header, rows, "Coefficients:" if is_glm else "Parameters:", left=(0, 5))
 
 
-def _beside_coefficients(fit: "Fit") -> dict[str, Any]:
+def _beside_coefficients(fit: BaseFit) -> dict[str, Any]:
     """The family's shapes, and any strengths that cross-validation chose."""
     found = {label(name): values for name, values in fit.family_params.items()}
     for name, path in fit.problem.penalty.paths.items() if fit.problem.penalty else ():
@@ -201,7 +199,7 @@ def _beside_coefficients(fit: "Fit") -> dict[str, Any]:
     return found
 
 
-def _goodness(fit: "Fit") -> Iterator[str]:
+def _goodness(fit: BaseFit) -> Iterator[str]:
     family, predictor = fit.problem.family, fit.problem.predictor
     for name, value in _beside_coefficients(fit).items():
         yield f"{name}: {number(value, 5)}"
@@ -223,7 +221,7 @@ def _goodness(fit: "Fit") -> Iterator[str]:
     yield "   ".join(f"{name}: {number(value, 5)}" for name, value in criteria.items())
 
 
-def _batch(fit: "Fit") -> Blocks:
+def _batch(fit: BaseFit) -> Blocks:
     yield _statuses(fit)
     if fit.problem.n_members <= _FEW_MEMBERS and len(fit.names) <= 6:
         yield _each_member(fit)
@@ -233,7 +231,7 @@ def _batch(fit: "Fit") -> Blocks:
     yield from _to_look_at(fit)
 
 
-def _statuses(fit: "Fit") -> Table:
+def _statuses(fit: BaseFit) -> Table:
     solution, rows = fit.solution, []
     for status in Status:
         if n := np.count_nonzero(solution.status == status):
@@ -246,7 +244,7 @@ def _statuses(fit: "Fit") -> Table:
     return Table(["Status", "Fits", "Share", ""], rows, left=(0, 3))
 
 
-def _each_member(fit: "Fit") -> Table:
+def _each_member(fit: BaseFit) -> Table:
     coef, se = (np.reshape(a, (-1, len(fit.names))) for a in (fit.coef, fit.stderr))
     rows = [
         [
@@ -260,7 +258,7 @@ def _each_member(fit: "Fit") -> Table:
     return Table(header, rows, "Estimates (standard errors):", left=(0, len(header) - 1))
 
 
-def _spread_of_parameters(fit: "Fit") -> Blocks:
+def _spread_of_parameters(fit: BaseFit) -> Blocks:
     """Over the members for which each is a finite estimate."""
     solution, period = fit.solution, fit.problem.parameters.period
     is_known = ~solution.undetermined | solution.at_bound | fit.problem.parameters.is_fixed
@@ -284,7 +282,7 @@ def _spread_of_parameters(fit: "Fit") -> Blocks:
     yield from _left_out(fit)
 
 
-def _spread_of_statistics(fit: "Fit") -> Table:
+def _spread_of_statistics(fit: BaseFit) -> Table:
     family = fit.problem.family
     columns = _beside_coefficients(fit)
     columns["deviance"] = fit.deviance
@@ -297,7 +295,7 @@ def _spread_of_statistics(fit: "Fit") -> Table:
     return Table(["Statistic", *QUANTILES], [[name, *spread(v)] for name, v in columns.items()])
 
 
-def _to_look_at(fit: "Fit") -> Blocks:
+def _to_look_at(fit: BaseFit) -> Blocks:
     if not (found := concerns(fit)):
         yield Note("No fit needs a look.")
         return

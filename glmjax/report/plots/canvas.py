@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..._types import NDArray
+from ...inference.base import BaseFit
 from ...problem.arrays import choose
 from ...problem.labels import Axis, arranged
-from ..members import member_name
+from ..members import Result, member_name
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999933")
@@ -23,7 +24,7 @@ def colour(number: int) -> str:
     return COLOURS[number % len(COLOURS)]
 
 
-def chosen_members(result: Any, members: Any) -> NDArray:
+def chosen_members(result: Result, members: Any) -> NDArray:
     """Flat positions, from positions, labels that are text, a slice or a mask."""
     positions = np.arange(math.prod(result.batch))
     if members is None:
@@ -45,20 +46,20 @@ def chosen_members(result: Any, members: Any) -> NDArray:
     return np.asarray(chosen)
 
 
-def one_member(result: Any, members: Any) -> int:
+def one_member(result: Result, members: Any) -> int:
     chosen = chosen_members(result, 0 if members is None else members)
     if len(chosen) > 1:
         raise ValueError("members: this figure shows one member at a time")
     return int(chosen[0])
 
 
-def title_of(result: Any, member: int) -> str:
+def title_of(result: Result, member: int) -> str:
     if result.labels is not None:
         return member_name(result, member)
     return f"Member {member_name(result, member)}" if result.batch else ""
 
 
-def titles(fit: Any, members: NDArray) -> list[str]:
+def titles(fit: BaseFit, members: NDArray) -> list[str]:
     """Each member's name, with its status where that is cause for doubt."""
     status, converged = np.ravel(fit.status), np.ravel(fit.converged)
     return [

@@ -1,30 +1,31 @@
 """Coefficients with their intervals, and checks of the residuals."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..._types import NDArray
+from ...document import label
 from ...families.exponential import special
-from ..document import label
+from ...inference import diagnostics
+from ...inference.base import BaseFit
+from ...inference.intervals import confint
+from ...inference.prediction import predict
 from ..frames import stacked
 from ..inputs import members_of
 from .canvas import BLUE, GREY, INK, PLAIN, VERMILION, Canvas, colour, title_of, titles
 from .series import grouped
 
-if TYPE_CHECKING:
-    from ...result import Fit
-
 _MOST_NAMES = 30
 
 
 def plot_coefficients(
-    fit: "Fit", ax: Any, members: NDArray, level: float | None, xlabel: Any, ylabel: Any
+    fit: BaseFit, ax: Any, members: NDArray, level: float | None, xlabel: Any, ylabel: Any
 ) -> Any:
     part, size = members_of(fit, members), len(fit.names)
     runs_away = stacked(part, part.runaway).reshape(-1, size)
     coef = np.where(runs_away, np.nan, part.coef.reshape(-1, size))
-    limits = stacked(part, part.confint(level), 1).reshape(-1, size, 2) if level else None
+    limits = stacked(part, confint(part, level), 1).reshape(-1, size, 2) if level else None
     canvas = Canvas(ax, len(members), aspect=float(np.clip(size / 16, 0.6, 1.3)))
     names = titles(fit, members)
     for i, panel in enumerate(canvas.panels):
@@ -45,16 +46,16 @@ def plot_coefficients(
 
 
 def plot_residuals(
-    fit: "Fit", ax: Any, members: NDArray, level: float | None, xlabel: Any, ylabel: Any
+    fit: BaseFit, ax: Any, members: NDArray, level: float | None, xlabel: Any, ylabel: Any
 ) -> Any:
     """Quantile residuals are normal under the model, even for counts; not every family has them."""
     one, family = members_of(fit, members[0]), fit.problem.family
     has_quantiles = family.has_likelihood and family.has_expected_information
     kind = "quantile" if has_quantiles else "deviance"
-    residuals = one.residuals(kind, seed=0)
+    residuals = diagnostics.residuals(one, kind)
     if not has_quantiles:
         residuals = residuals / np.sqrt(one.dispersion)
-    fitted = one.predict()
+    fitted = predict(one)
     if family.is_categorical:
         fitted = fitted @ np.arange(fitted.shape[1])
     rows = np.flatnonzero(np.isfinite(residuals) & np.isfinite(fitted))

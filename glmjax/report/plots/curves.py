@@ -1,17 +1,15 @@
 """Data, fitted curve and band along one variable: on a line, a log axis or a circle."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..._types import NDArray
-from ..document import label
+from ...document import label
+from ...inference.base import BaseFit
 from ..inputs import exposures, members_of
 from .canvas import BLUE, GREY, INK, Canvas, band, colour, say, titles
 from .series import Axis, Series, grouped, read_axis, series_of
-
-if TYPE_CHECKING:
-    from ...result import Fit
 
 _MOST_POINTS = 120  # distinct inputs that are drawn one by one
 _MOST_BINS = 25
@@ -19,7 +17,7 @@ _MOST_TRIALS = 400  # single observations that are drawn behind their means
 
 
 def plot_curves(
-    fit: "Fit",
+    fit: BaseFit,
     ax: Any,
     members: NDArray,
     level: float | None,
@@ -61,7 +59,7 @@ def plot_curves(
     return canvas.finish(names, xlabel or label(axis.name), ylabel or _response_label(fit))
 
 
-def _response_label(fit: "Fit") -> str:
+def _response_label(fit: BaseFit) -> str:
     family = fit.problem.family
     if family.takes_trials or family.is_categorical:
         return "Probability"

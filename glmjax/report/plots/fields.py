@@ -1,23 +1,22 @@
 """A field in the plane, over the path and the spikes."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..._types import NDArray
-from ..document import label, number
+from ...document import label, number
+from ...inference.base import BaseFit
+from ...inference.prediction import predict
 from ..inputs import members_of, rates, read_inputs
 from .canvas import BLUE, VERMILION, Canvas, say, titles
-
-if TYPE_CHECKING:
-    from ...result import Fit
 
 _SIDE = 64
 _CONTOURS = np.array([0.25, 0.5, 0.75])  # of the way from the lowest to the highest fitted value
 
 
 def plot_fields(
-    fit: "Fit", ax: Any, members: NDArray, level: float | None, xlabel: Any, ylabel: Any
+    fit: BaseFit, ax: Any, members: NDArray, level: float | None, xlabel: Any, ylabel: Any
 ) -> Any:
     everyone = read_inputs(fit)
     if (
@@ -40,7 +39,7 @@ def plot_fields(
     return canvas.finish(names, xlabel or label(first), ylabel or label(second))
 
 
-def _draw(ax: Any, fit: "Fit") -> float:
+def _draw(ax: Any, fit: BaseFit) -> float:
     """Returns the highest fitted value within the area visited."""
     from scipy.spatial import Delaunay
 
@@ -62,7 +61,7 @@ def _draw(ax: Any, fit: "Fit") -> float:
         ax.scatter(*seen.T, 6, y, cmap="Oranges", linewidths=0, rasterized=True)
 
     grid = np.stack(np.meshgrid(*np.linspace(seen.min(0), seen.max(0), _SIDE).T), axis=-1)
-    field = fit.predict(inputs.as_x(grid.reshape(-1, 2))).reshape(_SIDE, _SIDE)
+    field = predict(fit, inputs.as_x(grid.reshape(-1, 2))).reshape(_SIDE, _SIDE)
     if not extent.all():
         return float(field.max())
     # A curve says nothing of places where the animal never went.

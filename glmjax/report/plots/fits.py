@@ -1,11 +1,14 @@
 """`Fit.plot`: choose the figure that suits a fit."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..._types import NDArray
+from ...basis import Lags
+from ...inference.base import BaseFit
 from ...problem.arrays import choose
 from ...problem.design import Design
 from ..inputs import read_inputs
@@ -15,12 +18,9 @@ from .curves import plot_curves
 from .fields import plot_fields
 from .results import plot_filter
 
-if TYPE_CHECKING:
-    from ...result import Fit
-
 
 def _plot_filter(
-    fit: "Fit",
+    fit: BaseFit,
     ax: Any,
     members: NDArray,
     level: float | None,
@@ -28,10 +28,8 @@ def _plot_filter(
     ylabel: Any,
     *,
     block: str,
-    lags: Any = None,
+    lags: Lags | None = None,
 ) -> Any:
-    from ...basis import Lags
-
     lags = lags or Lags(0, fit.problem.parameters.layout.find("block", block).size - 1)
     found = lags.filter(fit, block, level or 0.95)
     return plot_filter(
@@ -39,7 +37,7 @@ def _plot_filter(
     )
 
 
-_KINDS: dict[str, Any] = {
+_KINDS: dict[str, Callable[..., Any]] = {
     "curve": plot_curves,
     "polar": partial(plot_curves, polar=True),
     "field": plot_fields,
@@ -49,7 +47,7 @@ _KINDS: dict[str, Any] = {
 }
 
 
-def _suitable_kind(fit: "Fit", options: dict[str, Any]) -> str:
+def _suitable_kind(fit: BaseFit, options: dict[str, Any]) -> str:
     if "block" in options or "x" in options:
         return "filter" if "block" in options else "curve"
     inputs = read_inputs(fit)
@@ -62,7 +60,7 @@ def _suitable_kind(fit: "Fit", options: dict[str, Any]) -> str:
 
 
 def plot_fit(
-    fit: "Fit", kind: str | None, ax: Any, members: Any, *labels: Any, **options: Any
+    fit: BaseFit, kind: str | None, ax: Any, members: Any, *labels: Any, **options: Any
 ) -> Any:
     if hasattr(kind, "fill_between"):
         raise ValueError("kind: pass the axes by name, as in plot(ax=ax)")

@@ -1,14 +1,25 @@
 """Figures of what follows a fit: filters, bootstraps, profiles and tests."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ..._types import NDArray
+from ...basis import Filter
+from ...document import label, p_value
 from ...families.exponential import special
+from ...inference.anova import Anova
+from ...inference.bootstrap import Bootstrap
+from ...inference.comparison import Comparison
+from ...inference.derived import Derived
+from ...inference.hypothesis import Test
+from ...inference.profile import Profile
+from ...inference.record import Record, as_figure
+from ...inference.rescaling import Rescaling
+from ...inference.validation import CrossValidation
 from ...problem.arrays import choose
-from ..document import label, p_value
 from ..frames import stacked
 from ..members import by_member
 from .canvas import (
@@ -29,8 +40,9 @@ from .canvas import (
 _MOST_PANELS = 12
 
 
+@as_figure.register
 def plot_filter(
-    found: Any,
+    found: Filter,
     *,
     ax: Any = None,
     members: Any = None,
@@ -65,7 +77,7 @@ def plot_filter(
     return canvas.finish(names, xlabel or "Lag", ylabel or f"{label(found.name)} filter")
 
 
-def _parameters(names: Any, params: Any) -> list[int]:
+def _parameters(names: Sequence[str], params: Any) -> list[int]:
     """The positions of the entries to show; a name stands for all its entries."""
     if params is None:
         return list(range(min(len(names), _MOST_PANELS)))
@@ -78,7 +90,7 @@ def _parameters(names: Any, params: Any) -> list[int]:
 
 
 def _histogram(
-    canvas: Canvas, ax: Any, values: NDArray, marks: dict[str, Any], centre: float
+    canvas: Canvas, ax: Any, values: NDArray, marks: dict[str, NDArray], centre: float
 ) -> None:
     """`values`, with `marks` as bars above them. A few wild ones do not set the scale."""
     values = values[np.isfinite(values)]
@@ -105,7 +117,9 @@ def _histogram(
         ax.text(1, 0.3, f"{hidden} off\nscale", transform=ax.transAxes, ha="right", fontsize=7)
 
 
-def _both_intervals(value: float, se: float, interval: Any, level: float, method: str) -> Any:
+def _both_intervals(
+    value: float, se: float, interval: NDArray, level: float, method: str
+) -> dict[str, NDArray]:
     z = special().ndtri((1 + level) / 2)
     percent = f"{100 * level:g}%"
     return {
@@ -114,8 +128,9 @@ def _both_intervals(value: float, se: float, interval: Any, level: float, method
     }
 
 
+@as_figure.register
 def plot_bootstrap(
-    boot: Any,
+    boot: Bootstrap,
     params: Any = None,
     *,
     ax: Any = None,
@@ -138,7 +153,10 @@ def plot_bootstrap(
     return canvas.finish(titles, [label(boot.names[j]) for j in shown], "Replicates")
 
 
-def plot_derived(derived: Any, *, ax: Any = None, members: Any = None, level: float = 0.95) -> Any:
+@as_figure.register
+def plot_derived(
+    derived: Derived, *, ax: Any = None, members: Any = None, level: float = 0.95
+) -> Any:
     if derived.replicates is None:
         raise ValueError("plot: only what is derived from a bootstrap has a histogram")
     m = one_member(derived, members)
@@ -152,8 +170,14 @@ def plot_derived(derived: Any, *, ax: Any = None, members: Any = None, level: fl
     return canvas.finish([title_of(derived, m)] * len(canvas.panels), "Value", "Replicates")
 
 
+@as_figure.register
 def plot_profile(
-    profile: Any, params: Any = None, *, ax: Any = None, members: Any = None, level: float = 0.95
+    profile: Profile,
+    params: Any = None,
+    *,
+    ax: Any = None,
+    members: Any = None,
+    level: float = 0.95,
 ) -> Any:
     m = one_member(profile, members)
     names = [profile.names[j] for j in _parameters(profile.names, params)]
@@ -170,8 +194,9 @@ def plot_profile(
     return canvas.finish(titles, list(map(label, names)), "Rise in deviance")
 
 
+@as_figure.register
 def plot_rescaling(
-    test: Any, *, ax: Any = None, members: Any = None, level: float = 0.95, name: str = ""
+    test: Rescaling, *, ax: Any = None, members: Any = None, level: float = 0.95, name: str = ""
 ) -> Any:
     """To compare models, draw each on the same axes with its `name`."""
     members = chosen_members(test, members)
@@ -202,7 +227,8 @@ def _equals(pvalue: float) -> str:
     return text.replace("<", "< ") if text.startswith("<") else f"= {text}"
 
 
-def plot_test(test: Any, *, ax: Any = None, members: Any = None) -> Any:
+@as_figure.register
+def plot_test(test: Test, *, ax: Any = None, members: Any = None) -> Any:
     """One member's statistic against its simulated null, or else a histogram of the p-values."""
     if test.null is None or (members is None and test.batch):
         canvas, pvalues = Canvas(ax, 1), np.ravel(test.pvalue)
@@ -220,7 +246,25 @@ def plot_test(test: Any, *, ax: Any = None, members: Any = None) -> Any:
     return canvas.finish(names, "Statistic", "Null replicates")
 
 
-def plot_rows(result: Any, rows: dict[str, NDArray], xlabel: str, ax: Any = None) -> Any:
+@as_figure.register
+def plot_anova(anova: Anova, *, ax: Any = None) -> Any:
+    rows = dict(zip(anova.terms, np.moveaxis(anova.deviance, -1, 0), strict=True))
+    return _plot_rows(anova, rows, "Drop in deviance", ax)
+
+
+@as_figure.register
+def plot_comparison(comparison: Comparison, *, ax: Any = None) -> Any:
+    least = np.fmin.reduce(list(comparison.aic.values()))
+    rows = {name: aic - least for name, aic in comparison.aic.items()}
+    return _plot_rows(comparison, rows, "AIC above the best", ax)
+
+
+@as_figure.register
+def plot_validation(held_out: CrossValidation, *, ax: Any = None) -> Any:
+    return _plot_rows(held_out, {"": held_out.r2}, "Held-out deviance explained", ax)
+
+
+def _plot_rows(result: Record, rows: dict[str, NDArray], xlabel: str, ax: Any) -> Any:
     """A row of dots, one a member, for each term or model."""
     canvas = Canvas(ax, 1, aspect=float(np.clip(len(rows) / 8, 0.4, 1.2)))
     count = math.prod(result.batch)

@@ -1,17 +1,17 @@
 """What a curve plot shows of one member: its observations, fitted values and band."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._types import NDArray
+from ...document import label
+from ...inference.base import BaseFit
+from ...inference.intervals import predict_interval
+from ...inference.prediction import predict
 from ...problem.arrays import numeric
-from ..document import label
 from ..inputs import GRID, exposures, has_rates, rates, read_inputs
-
-if TYPE_CHECKING:
-    from ...result import Fit
 
 
 class Axis(NamedTuple):
@@ -39,7 +39,7 @@ class Axis(NamedTuple):
         return np.append(straight, np.geomspace(self.knee, high, GRID - len(straight)))
 
 
-def read_axis(fit: "Fit", x: Any, log_x: bool | None) -> Axis:
+def read_axis(fit: BaseFit, x: Any, log_x: bool | None) -> Axis:
     if x is not None:
         given = numeric(x, "x").astype(float)
         if given.shape != (fit.problem.n_rows,):
@@ -82,7 +82,7 @@ def grouped(x: NDArray, values: NDArray, weight: NDArray, most: int, bins: int) 
     return np.stack([centre, mean, np.sqrt(variance * size / np.where(size > 1, size - 1, np.nan))])
 
 
-def series_of(fit: "Fit", axis: Axis, level: float | None) -> Iterator[Series]:
+def series_of(fit: BaseFit, axis: Axis, level: float | None) -> Iterator[Series]:
     """Those of a single fit: one, or one for each level of `gj.vary` and each class."""
     level = None if fit.problem.family.is_categorical or fit.problem.is_silent[0] else level
     if axis.given is not None:
@@ -99,13 +99,13 @@ def series_of(fit: "Fit", axis: Axis, level: float | None) -> Iterator[Series]:
         if rows.any():
             grid = axis.grid(x[rows].min(), x[rows].max())
             new = inputs.as_x(grid[:, None], name)
-            limits = fit.predict_interval(new, level) if level else None
+            limits = predict_interval(fit, new, level) if level else None
             name = "" if name is None else label(name)
-            yield from _series(fit, name, x, rows, grid, fit.predict(new), limits)
+            yield from _series(fit, name, x, rows, grid, predict(fit, new), limits)
 
 
 def _series(
-    fit: "Fit", name: str, x: NDArray, rows: NDArray, grid: NDArray, curve: NDArray, limits: Any
+    fit: BaseFit, name: str, x: NDArray, rows: NDArray, grid: NDArray, curve: NDArray, limits: Any
 ) -> Iterator[Series]:
     """One series, or one for each class."""
     y, weight = (values[0] for values in rates(fit))
@@ -126,7 +126,7 @@ def _series(
         )
 
 
-def _on_rows(fit: "Fit", x: NDArray, level: float | None) -> Iterator[Series]:
+def _on_rows(fit: BaseFit, x: NDArray, level: float | None) -> Iterator[Series]:
     """The fitted values themselves, averaged over rows with the same or nearly the same x."""
     weight = rates(fit)[1][0]
     rows = (weight > 0) & np.isfinite(x)
@@ -139,5 +139,5 @@ def _on_rows(fit: "Fit", x: NDArray, level: float | None) -> Iterator[Series]:
         return np.stack(means, axis=1).reshape(-1, *values.shape[1:])
 
     grid = grouped(x[rows], x[rows], weight[rows], GRID, GRID // 2)[0]
-    limits = averaged(fit.predict_interval(None, level)) if level else None
-    yield from _series(fit, "", x, rows, grid, averaged(fit.predict()), limits)
+    limits = averaged(predict_interval(fit, None, level)) if level else None
+    yield from _series(fit, "", x, rows, grid, averaged(predict(fit)), limits)

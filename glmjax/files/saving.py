@@ -4,7 +4,7 @@ Files must open for ever, so the names and meanings here are the format's own. A
 needs a new format, and a step in `migration`.
 """
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,15 +13,13 @@ from ..families.custom import Custom
 from ..fitting import STATUS_NAMES
 from ..fitting.records import take
 from ..inference import measures
+from ..inference.base import BaseFit
 from ..inputs.alignment import Axes
 from ..problem.curve import Curve
 from ..problem.design import Design
 from ..problem.labels import Axis, as_array, plain
 from ..problem.parameters import Layout
 from . import archive
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 OBSERVATIONS = ("y", "where", "weights", "freq", "trials", "offset", "exposure")
 LIMITS = ("lower", "upper", "start", "period")
@@ -40,11 +38,7 @@ RESULTS = {  # the file's name for each field of the solution
 _PROBED_MEMBERS, _PROBED_ROWS = 16, 256
 
 
-def save(fit: "Fit", path: Any) -> None:
-    archive.write(path, described(fit))
-
-
-def described(fit: "Fit") -> dict[str, Any]:
+def described(fit: BaseFit) -> dict[str, Any]:
     problem, solution, predictor = fit.problem, fit.solution, fit.problem.predictor
     return {
         "format": archive.FORMAT,
@@ -151,7 +145,7 @@ def _cov_kind(kind: Any) -> dict[str, Any]:
     return {"kind": "cluster", "groups": np.unique(kind.groups, return_inverse=True)[1]}
 
 
-def _statistics(fit: "Fit") -> dict[str, Any]:
+def _statistics(fit: BaseFit) -> dict[str, Any]:
     """What could not be worked out again without the user's functions."""
     is_small = fit.solution.root is not None  # a large model's covariance is made on demand
     return {
@@ -162,7 +156,7 @@ def _statistics(fit: "Fit") -> dict[str, Any]:
     }
 
 
-def probe(fit: "Fit", members: Any = None, rows: Any = None) -> dict[str, Any]:
+def probe(fit: BaseFit, members: Any = None, rows: Any = None) -> dict[str, Any]:
     """Some fitted means and losses, by which to know the user's functions again."""
 
     def spaced(places: Any, most: int) -> Any:

@@ -1,12 +1,24 @@
 """Tables and frames of bootstraps, profiles, tests and comparisons."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from functools import singledispatch
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from .document import Note, Summary, Table, count, label, number, p_value
+from .._types import NDArray
+from ..basis import Filter
+from ..document import Note, Summary, Table, count, label, number, p_value
+from ..inference.anova import Anova
+from ..inference.bootstrap import Bootstrap
+from ..inference.comparison import Comparison
+from ..inference.derived import Derived
+from ..inference.hypothesis import Test
+from ..inference.profile import Profile
+from ..inference.record import Batched, Record, as_frame, as_summary
+from ..inference.rescaling import Rescaling
+from ..inference.validation import CrossValidation
 from .frames import stacked, tidy
 from .members import QUANTILES, by_member, member_name, spread
 
@@ -17,27 +29,33 @@ class Content(NamedTuple):
     """Columns of shape `(*batch, *axes)`, with a heading."""
 
     heading: str
-    columns: Mapping[str, Any]
-    axes: Mapping[str, Any] = {}
+    columns: Mapping[str, NDArray]
+    axes: Mapping[str, Sequence[Any]] = {}
     warning: str = ""
 
 
-def _fields(result: Any, *names: str) -> dict[str, Any]:
+def _fields(result: Batched, *names: str) -> dict[str, NDArray]:
     return {name: getattr(result, name) for name in names}
 
 
-def _failures(failed: Any, what: str) -> str:
+def _failures(failed: NDArray, what: str) -> str:
     if not np.any(np.asarray(failed) > 0):
         return ""
     members = f" for {np.count_nonzero(failed > 0):,} of the members" if np.ndim(failed) else ""
     return f"Some {what} failed{members}: up to {np.nanmax(failed):.1%}."
 
 
-def _limits(interval: Any) -> dict[str, Any]:
+def _limits(interval: NDArray) -> dict[str, NDArray]:
     return {"lower": interval[..., 0], "upper": interval[..., 1]}
 
 
-def _bootstrap(boot: Any, level: float = 0.95, method: str = "percentile") -> Content:
+@singledispatch
+def _content(result: Record, **options: Any) -> Content:
+    raise NotImplementedError
+
+
+@_content.register
+def _bootstrap(boot: Bootstrap, level: float = 0.95, method: str = "percentile") -> Content:
     columns = {"estimate": boot.fit.coef, "se": boot.stderr}
     columns |= _limits(stacked(boot.fit, boot.confint(level, method), 1))
     shares = [f"{np.mean(s):.1%} {status}" for status, s in boot.shares.items() if np.any(s)]
@@ -51,7 +69,8 @@ def _bootstrap(boot: Any, level: float = 0.95, method: str = "percentile") -> Co
     )
 
 
-def _derived(derived: Any, level: float = 0.95) -> Content:
+@_content.register
+def _derived(derived: Derived, level: float = 0.95) -> Content:
     shape = np.shape(derived.value)[len(derived.batch) :]
     axes = {f"entry_{i}" if shape[1:] else "entry": range(size) for i, size in enumerate(shape)}
     method = "delta method" if derived.replicates is None else "bootstrap"
@@ -59,7 +78,8 @@ def _derived(derived: Any, level: float = 0.95) -> Content:
     return Content(f"Derived by the {method}, with {100 * level:g}% intervals", columns, axes)
 
 
-def _profile(profile: Any) -> Content:
+@_content.register
+def _profile(profile: Profile) -> Content:
     columns = {
         name: np.stack([by_name[entry] for entry in profile.names], axis=-2)
         for name, by_name in [("value", profile.values), ("statistic", profile.statistic)]
@@ -68,7 +88,8 @@ def _profile(profile: Any) -> Content:
     return Content("Profile likelihood", columns, axes)
 
 
-def _test(test: Any) -> Content:
+@_content.register
+def _test(test: Test) -> Content:
     replicates = "" if test.null is None else f", {test.null.shape[-1]:,} null replicates"
     if 0 < np.sum(test.simulated) < np.size(test.simulated):
         replicates += f" for {np.sum(test.simulated):,} members; the rest are asymptotic"
@@ -78,7 +99,8 @@ def _test(test: Any) -> Content:
     )
 
 
-def _anova(anova: Any) -> Content:
+@_content.register
+def _anova(anova: Anova) -> Content:
     columns = _fields(anova, "df", "deviance", "df_resid", "resid_deviance", "statistic", "pvalue")
     heading = f"Analysis of deviance: {anova.kind} {anova.method} tests"
     if not anova.batch:
@@ -86,16 +108,17 @@ def _anova(anova: Any) -> Content:
     return Content(heading, columns, {"term": anova.terms})
 
 
-def _comparison(comparison: Any) -> Content:
+@_content.register
+def _comparison(comparison: Comparison) -> Content:
     names = comparison.names
-    columns = {
-        key.removesuffix("s") if key == "weights" else key: np.stack(
-            [by_model[n] for n in names], axis=-1
-        )
-        for key, by_model in _fields(
-            comparison, "n_params", "loglik", "aic", "bic", "weights"
-        ).items()
+    criteria = {
+        "n_params": comparison.n_params,
+        "loglik": comparison.loglik,
+        "aic": comparison.aic,
+        "bic": comparison.bic,
+        "weight": comparison.weights,
     }
+    columns = {key: np.stack(list(values.values()), axis=-1) for key, values in criteria.items()}
     columns["best"] = np.asarray(comparison.best)[..., None] == np.array(names)
     wins = by_member(comparison, columns["best"]).sum(0)
     winners = [
@@ -106,48 +129,52 @@ def _comparison(comparison: Any) -> Content:
     return Content(f"Lowest AIC: {', '.join(winners) or 'none'}", columns, {"model": names})
 
 
-def _validation(held_out: Any) -> Content:
+@_content.register
+def _validation(held_out: CrossValidation) -> Content:
     heading = f"Cross-validation over {held_out.fold_deviance.shape[-1]} folds"
     return Content(heading, _fields(held_out, "deviance", "null_deviance", "r2"))
 
 
-def _rescaling(test: Any) -> Content:
+@_content.register
+def _rescaling(test: Rescaling) -> Content:
     return Content("Time-rescaling KS test", _fields(test, "n", "statistic", "pvalue"))
 
 
-_CONTENTS: dict[str, Callable[..., Content]] = {
-    "Bootstrap": _bootstrap,
-    "Derived": _derived,
-    "Profile": _profile,
-    "Test": _test,
-    "Anova": _anova,
-    "Comparison": _comparison,
-    "CrossValidation": _validation,
-    "Rescaling": _rescaling,
-}
-
-
-def frame(result: Any, *, replicates: bool = False, **options: Any) -> Any:
-    """`replicates=True` gives a bootstrap's refits themselves."""
-    if replicates:
-        columns = {"estimate": result.coef, "status": result.status}
-        return tidy(result, columns, replicate=range(result.n), parameter=result.names)
-    content = _CONTENTS[type(result).__name__](result, **options)
+@as_frame.register
+def _frame(result: Record, **options: Any) -> Any:
+    content = _content(result, **options)
     return tidy(result, content.columns, **content.axes)
 
 
-def text(result: Any) -> Summary:
-    content = _CONTENTS[type(result).__name__](result)
-    blocks: list[Note | Table] = [Note(content.heading)]
-    if content.warning:
-        blocks.append(Note(content.warning, is_warning=True))
-    if "point" in content.axes:
-        names = ", ".join(map(label, result.names))
-        return Summary.of([Note(f"{content.heading} of {names}: see plot() and to_frame().")])
-    return Summary.of([*blocks, *_tables(result, content)])
+@as_frame.register
+def _bootstrap_frame(boot: Bootstrap, *, replicates: bool = False, **options: Any) -> Any:
+    if not replicates:
+        return _frame(boot, **options)
+    columns = {"estimate": boot.coef, "status": boot.status}
+    return tidy(boot, columns, replicate=range(boot.n), parameter=boot.names)
 
 
-def _cell(column: str, value: Any) -> str:
+@as_frame.register
+def _filter_frame(found: Filter) -> Any:
+    arrays = _fields(found, "value", "se", "runaway") | _limits(found.band)
+    columns = {name: found.by_member(values) for name, values in arrays.items()}
+    return tidy(found, columns, channel=range(columns["value"].shape[-2]), time=found.time)
+
+
+@as_summary.register
+def _summary(result: Record) -> Summary:
+    content = _content(result)
+    warnings = [Note(content.warning, is_warning=True)] if content.warning else []
+    return Summary.of([Note(content.heading), *warnings, *_tables(result, content)])
+
+
+@as_summary.register
+def _profile_summary(profile: Profile) -> Summary:
+    names = ", ".join(map(label, profile.names))
+    return Summary.of([Note(f"Profile likelihood of {names}: see plot() and to_frame().")])
+
+
+def _cell(column: str, value: float) -> str:
     if column == "pvalue":
         return p_value(value)
     if column in ("df", "df_resid", "n", "n_params"):
@@ -155,7 +182,7 @@ def _cell(column: str, value: Any) -> str:
     return number(value, 5)
 
 
-def _tables(result: Any, content: Content) -> Iterator[Note | Table]:
+def _tables(result: Record, content: Content) -> Iterator[Note | Table]:
     places = list(np.ndindex(*map(len, content.axes.values())))
     columns = {
         name: by_member(result, values).reshape(math.prod(result.batch), -1)
@@ -191,20 +218,3 @@ def _tables(result: Any, content: Content) -> Iterator[Note | Table]:
             for entry, p in zip(entries[:_MOST_ROWS], columns["pvalue"].T, strict=False)
         ]
         yield Note(f"Below p = 0.05, before any adjustment such as gj.fdr: {'; '.join(passed)}")
-
-
-def plot(result: Any, *args: Any, **options: Any) -> Any:
-    from .plots import results
-
-    kind = type(result).__name__
-    if kind == "Anova":
-        rows = dict(zip(result.terms, np.moveaxis(result.deviance, -1, 0), strict=True))
-        return results.plot_rows(result, rows, "Drop in deviance", **options)
-    if kind == "Comparison":
-        least = np.fmin.reduce(list(result.aic.values()))
-        rows = {name: aic - least for name, aic in result.aic.items()}
-        return results.plot_rows(result, rows, "AIC above the best", **options)
-    if kind == "CrossValidation":
-        return results.plot_rows(result, {"": result.r2}, "Held-out deviance explained", **options)
-    with np.errstate(all="ignore"):
-        return getattr(results, f"plot_{kind.lower()}")(result, *args, **options)

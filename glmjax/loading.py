@@ -3,41 +3,41 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 
-from .. import models
-from ..families import FAMILIES, Distribution, Family
-from ..families.base import Shape
-from ..families.custom import Custom
-from ..fitting import STATUS_NAMES, Solution, Status
-from ..fitting.information import ILL_CONDITIONED, scaled_eigen
-from ..fitting.records import take
-from ..formulas.encoding import Encoding
-from ..inference.covariance import information_root
-from ..inference.measures import Totals
-from ..inference.record import read_only
-from ..inference.sandwich import HAC, Cluster, read_cov
-from ..inputs.alignment import Axes
-from ..links import LINKS, Link
-from ..models.model import Model, as_model
-from ..problem.absent import Absent
-from ..problem.arrays import Each, choose
-from ..problem.curve import Curve, Reading, read_curve
-from ..problem.design import Design
-from ..problem.labels import Axis
-from ..problem.observations import Observations
-from ..problem.parameters import Layout, read_parameters
-from ..problem.penalty import Path, Penalty, identity
-from ..problem.problem import Problem
-from ..result import Fit
-from ..runtime.schedule import run_here
-from ..settings import own_settings
-from . import archive
-from .migration import migrated
-from .saving import RESULTS, probe
+from . import models
+from .families import FAMILIES, Distribution, Family
+from .families.base import Shape
+from .families.custom import Custom
+from .files import archive
+from .files.migration import migrated
+from .files.saving import RESULTS, probe
+from .fitting import STATUS_NAMES, Solution, Status
+from .fitting.information import ILL_CONDITIONED, scaled_eigen
+from .fitting.records import take
+from .formulas.encoding import Encoding
+from .inference.covariance import information_root
+from .inference.measures import Totals
+from .inference.record import read_only
+from .inference.sandwich import HAC, Cluster, read_cov
+from .inputs.alignment import Axes
+from .links import LINKS, Link
+from .models.model import Model, as_model
+from .problem.absent import Absent
+from .problem.arrays import Each, choose
+from .problem.curve import Curve, Reading, read_curve
+from .problem.design import Design
+from .problem.labels import Axis
+from .problem.observations import Observations
+from .problem.parameters import Layout, read_parameters
+from .problem.penalty import Path, Penalty, identity
+from .problem.problem import Problem
+from .result import Fit
+from .runtime.schedule import run_here
+from .settings import own_settings
 
 _CARRIED = ("totals", "null_totals", "cov_root", "parameter_costs")
 
@@ -45,7 +45,7 @@ _CARRIED = ("totals", "null_totals", "cov_root", "parameter_costs")
 class SavedNumbers(Fit):
     """A fit loaded without its functions, whose members must take their statistics with them."""
 
-    def __getitem__(self, index: Any) -> Fit:
+    def __getitem__(self, index: Any) -> Self:
         part = super().__getitem__(index)
         members = np.ravel(self.positions(index))
         known = {name: vars(self)[name] for name in _CARRIED if name in vars(self)}

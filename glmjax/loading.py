@@ -34,6 +34,7 @@ from .problem.labels import Axis
 from .problem.observations import Observations
 from .problem.parameters import Layout, read_parameters
 from .problem.penalty import Path, Penalty, identity
+from .problem.predictor import Predictor
 from .problem.problem import Problem
 from .result import Fit
 from .runtime.schedule import run_here
@@ -88,7 +89,7 @@ def _restored(tree: Any, model: Model | None, family: Any, link: Any) -> Fit:
     batch = tuple(tree["batch"])
     distribution = _family(tree["family"], family)
     observations = Observations(**tree["observations"])
-    predictor: Curve | Design
+    predictor: Predictor
     if tree["curve"] is not None:
         predictor = _curve(tree["curve"], model, distribution, batch, observations)
     elif model is None:
@@ -112,8 +113,11 @@ def _restored(tree: Any, model: Model | None, family: Any, link: Any) -> Fit:
     numbers = {name: i for i, name in enumerate(STATUS_NAMES)}
     status = np.array([numbers[name] for name in results["status"]], np.int8)
     solution = Solution(status, **{field: results[name] for name, field in RESULTS.items()})
-    parts = (getattr(predictor, "function", None), getattr(distribution, "density", None))
-    is_whole = not any(isinstance(part, Absent) for part in (*parts, problem.link.inverse))
+    function = None if predictor.model is None else predictor.model.function
+    density = distribution.density if isinstance(distribution, Custom) else None
+    is_whole = not any(
+        isinstance(part, Absent) for part in (function, density, problem.link.inverse)
+    )
     if is_whole and not has_roots:
         _renew_roots(problem, solution)
     fit = (Fit if is_whole else SavedNumbers)(

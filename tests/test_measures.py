@@ -75,7 +75,6 @@ def test_poisson_likelihood_within_and_beyond_the_table_of_factorials(rng, mean)
 def test_a_plain_matrix_predicts_as_any_other_input(rng, family, intercept):
     X, y = rng.normal(size=(400, 2)), rng.negative_binomial(2, 0.5, (400, 3, 1))
     fit = gj.glm(X, y, family=family, intercept=intercept, exposure=2)
-    assert measures.predicted_at(fit.problem, fit.solution, X) is not None
     assert_allclose(fit.predict(X), fit.predict(X.tolist()), rtol=1e-14, strict=True)
     assert_allclose(fit.predict(X, exposure=2), fit.predict(), rtol=1e-14)
     X[1, 0] = np.nan

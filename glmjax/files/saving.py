@@ -9,16 +9,20 @@ from typing import Any
 import numpy as np
 
 from .. import models
+from .._types import NDArray
 from ..families.custom import Custom
 from ..fitting import STATUS_NAMES
 from ..fitting.records import take
+from ..formulas.encoding import Encoding
 from ..inference import measures
 from ..inference.base import BaseFit
+from ..inference.sandwich import HAC, CovKind
 from ..inputs.alignment import Axes
 from ..problem.curve import Curve
 from ..problem.design import Design
 from ..problem.labels import Axis, as_array, plain
 from ..problem.parameters import Layout
+from ..problem.penalty import Penalty
 from . import archive
 
 OBSERVATIONS = ("y", "where", "weights", "freq", "trials", "offset", "exposure")
@@ -54,8 +58,8 @@ def described(fit: BaseFit) -> dict[str, Any]:
         },
         "link": {"name": problem.link.name, "is_builtin": problem.link.is_builtin},
         "observations": _named(problem.observations, OBSERVATIONS),
-        "design": _design(predictor) if isinstance(predictor, Design) else None,
-        "curve": _curve(predictor) if isinstance(predictor, Curve) else None,
+        "design": _design(problem.design) if predictor.is_linear else None,
+        "curve": None if predictor.is_linear else _curve(problem.curve),
         "parameters": _named(problem.parameters, LIMITS),
         "penalty": _penalty(problem.penalty),
         "settings": _named(problem, ("firth", "search", "max_steps", "is_quasi")),
@@ -67,7 +71,7 @@ def described(fit: BaseFit) -> dict[str, Any]:
     }
 
 
-def _named(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
+def _named(source: object, names: tuple[str, ...]) -> dict[str, Any]:
     return {name: getattr(source, name) for name in names}
 
 
@@ -92,8 +96,7 @@ def _layout(layout: Layout) -> dict[str, Any]:
 
 
 def _design(design: Design) -> dict[str, Any]:
-    encode: Any = design.encode
-    terms = design.terms
+    encode, terms = design.encode, design.terms
     return {
         "columns": _layout(design.columns),
         "shared": design.shared,
@@ -102,7 +105,7 @@ def _design(design: Design) -> dict[str, Any]:
         "has_intercept": design.has_intercept,
         "blank": design.blank,
         "terms": None if terms is None else [[k, np.ravel(v).tolist()] for k, v in terms.items()],
-        "formula": None if encode is None else encode.state(),
+        "formula": encode.state() if isinstance(encode, Encoding) else None,
     }
 
 
@@ -126,7 +129,7 @@ def _curve(curve: Curve) -> dict[str, Any]:
     }
 
 
-def _penalty(penalty: Any) -> dict[str, Any] | None:
+def _penalty(penalty: Penalty | None) -> dict[str, Any] | None:
     if penalty is None:
         return None
     paths = [
@@ -137,10 +140,10 @@ def _penalty(penalty: Any) -> dict[str, Any] | None:
     return _named(penalty, ("l1", "l2", "is_symmetric")) | {"matrix": matrix, "paths": paths}
 
 
-def _cov_kind(kind: Any) -> dict[str, Any]:
+def _cov_kind(kind: CovKind) -> dict[str, Any]:
     if isinstance(kind, str):
         return {"kind": kind}
-    if hasattr(kind, "lags"):
+    if isinstance(kind, HAC):
         return {"kind": "hac", "lags": int(kind.lags)}
     return {"kind": "cluster", "groups": np.unique(kind.groups, return_inverse=True)[1]}
 
@@ -156,10 +159,12 @@ def _statistics(fit: BaseFit) -> dict[str, Any]:
     }
 
 
-def probe(fit: BaseFit, members: Any = None, rows: Any = None) -> dict[str, Any]:
+def probe(
+    fit: BaseFit, members: NDArray | None = None, rows: NDArray | None = None
+) -> dict[str, Any]:
     """Some fitted means and losses, by which to know the user's functions again."""
 
-    def spaced(places: Any, most: int) -> Any:
+    def spaced(places: NDArray, most: int) -> NDArray:
         return places[:: max(-(-len(places) // most), 1)]
 
     if members is None:

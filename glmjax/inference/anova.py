@@ -1,5 +1,6 @@
 """Analysis of deviance."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -8,9 +9,9 @@ import numpy as np
 
 from .._types import NDArray
 from ..fitting import solve
+from ..formulas.encoding import Encoding
 from ..formulas.expressions import INTERCEPT
 from ..problem.arrays import choose
-from ..problem.curve import Curve
 from ..problem.design import Design
 from ..runtime.schedule import Schedule
 from .base import BaseFit, require_fit
@@ -58,13 +59,15 @@ def _terms(design: Design, n_auxiliary: int) -> dict[str, NDArray]:
     }
 
 
-def _above(design: Design, names: tuple[str, ...]) -> list[Any]:
+def _above(design: Design, names: tuple[str, ...]) -> list[Sequence[int]]:
     """For each term, the places of the interactions that contain it."""
-    written = getattr(design.encode, "terms", None)
-    if written is None:  # columns from elsewhere name their factors as a formula does
+    factors: list[set[Hashable]]
+    if not isinstance(
+        design.encode, Encoding
+    ):  # columns from elsewhere name their factors as a formula does
         factors = [{part.partition("[")[0] for part in name.split(":")} for name in names]
     else:
-        factors = [set(term) for term in written if term != INTERCEPT]
+        factors = [set(term) for term in design.encode.terms if term != INTERCEPT]
     return [[j for j, other in enumerate(factors) if own < other] for own in factors]
 
 
@@ -101,18 +104,18 @@ def anova(fit: BaseFit, kind: str = "sequential") -> Anova:
     if problem.penalty is not None or problem.firth:
         raise ValueError("fit: a penalised deviance has no chi-squared law; use gj.lrt on two fits")
     names: tuple[str, ...]
-    if isinstance(problem.predictor, Curve):
-        names, null = (problem.predictor.model.name,), constant_fit(fit)
+    if not problem.predictor.is_linear:
+        names, null = (problem.curve.model.name,), constant_fit(fit)
         smaller, larger = [null], [fit]
     else:
-        terms = _terms(problem.predictor, problem.n_auxiliary)
+        terms = _terms(problem.design, problem.n_auxiliary)
         if not terms:
             raise ValueError("fit: it has no terms besides the intercept")
         names, entries = tuple(terms), list(terms.values())
         refit = cache(lambda absent: _without(fit, [entries[i] for i in absent], schedule))
         places = range(len(names))
         above = (
-            [places[i + 1 :] for i in places] if is_sequential else _above(problem.predictor, names)
+            [places[i + 1 :] for i in places] if is_sequential else _above(problem.design, names)
         )
         smaller = [refit(frozenset([i, *above[i]])) for i in places]
         larger = [refit(frozenset(above[i])) for i in places]
@@ -128,7 +131,7 @@ def anova(fit: BaseFit, kind: str = "sequential") -> Anova:
         scale = np.where(df > 0, df, np.nan) * column([fit], "dispersion")
         statistic = drop / scale if method == "F" else drop
         pvalue = asymptotic_pvalue(fit, drop.T, df.T).T
-    if isinstance(problem.predictor, Curve):
+    if not problem.predictor.is_linear:
         test = lrt(fit)
         method, statistic, pvalue = (
             test.method,

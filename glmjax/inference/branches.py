@@ -16,7 +16,6 @@ from ..fitting.reparameterisation import linear_form
 from ..fitting.search.grid import grid_starts
 from ..fitting.search.space import SearchSpace
 from ..fitting.switching import symmetries
-from ..problem.curve import Curve
 from .limits import nearest_turn
 from .matching import matched
 from .walks import Walks
@@ -32,7 +31,7 @@ def outermost_limits(walks: Walks) -> NDArray:
     """The distance to each walk's limit."""
     every, problem = np.arange(len(walks.entry)), walks.problem
     limit = walks.find_limits(every, np.zeros(len(every)))
-    if not isinstance(problem.predictor, Curve):
+    if problem.predictor.is_linear:
         return limit
     space = SearchSpace(problem, unsearched(problem))
     may_search = _may_search(space)
@@ -133,7 +132,7 @@ def _gap(walks: Walks, which: NDArray, first: NDArray, second: NDArray) -> NDArr
     """The largest difference of two curves at the observations, over the range of the first."""
     part = walks.problem.take(walks.member[which])
     is_used = (part.rows.weight > 0)[:, None]
-    own, other = (part.curve.eta(theta[:, part.n_auxiliary :]) for theta in (first, second))
+    own, other = (part.predictor.eta(theta[:, part.n_auxiliary :]) for theta in (first, second))
     gap, high, low = (
         np.where(is_used, values, -np.inf).max((1, 2)) for values in (abs(own - other), own, -own)
     )

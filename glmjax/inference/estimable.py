@@ -13,14 +13,13 @@ from ..families import Ordinal
 from ..fitting import Solution, Status
 from ..fitting.conditioning import independent
 from ..problem.arrays import pick
-from ..problem.curve import Curve
-from ..problem.design import Design
+from ..problem.predictor import Predictor
 from ..problem.problem import Problem
 
 _ROUNDING = 1e-7  # of the terms of a sum that should be zero
 
 
-def undetermined_rows(fitted: Problem, solution: Solution, new: Design | Curve) -> NDArray | None:
+def undetermined_rows(fitted: Problem, solution: Solution, new: Predictor) -> NDArray | None:
     """(members, rows) of `new` at which the fit leaves the mean open; None if there are none."""
     found = None
     for member, null, size in _null_spaces(fitted, solution):
@@ -38,7 +37,7 @@ def undetermined_entries(fitted: Problem, solution: Solution, expected: NDArray)
     is_news = np.any(solution.dropped & ~expected, axis=1)
     for member, null, size in _null_spaces(fitted, solution, is_news):
         last = len(null) - 1 - (null != 0)[::-1].argmax(0)  # the column that each one drops
-        implied = int(isinstance(fitted.family, Ordinal) and isinstance(fitted.predictor, Design))
+        implied = int(_implies_intercept(fitted))
         share = np.abs(null[:, ~expected[member, split + last - implied]]) * size[:, None]
         is_involved = (share > _ROUNDING * share.max(0)).any(1)
         found[member, :split] = implied and is_involved[0]
@@ -49,7 +48,7 @@ def undetermined_entries(fitted: Problem, solution: Solution, expected: NDArray)
 def lost_entries(fitted: Problem, solution: Solution) -> NDArray:
     """(members, size): what is dropped, and a formula's contrasts with an absent level."""
     design, dropped = fitted.predictor, solution.dropped
-    if not (dropped.any() and isinstance(design, Design) and design.encode is not None):
+    if design.encode is None or not dropped.any():
         return dropped
     columns = _columns(fitted, design, solution, 0)
     columns = columns if design.blank is None else columns[~design.blank[0]]
@@ -64,7 +63,7 @@ def _null_spaces(
     problem: Problem, solution: Solution, among: NDArray | bool = True
 ) -> Iterator[tuple[int, NDArray, NDArray]]:
     """Each member that has one, a basis of it, (columns, k), and the size of each column."""
-    is_linear, split = isinstance(problem.predictor, Design), problem.n_auxiliary
+    is_linear, split = problem.predictor.is_linear, problem.n_auxiliary
     is_open = solution.undetermined & ~solution.runaway if is_linear else solution.is_uninformed
     is_open = is_open | solution.dropped
     is_suspect = is_open.any(1) & (solution.status < Status.FAILED) & among
@@ -79,7 +78,7 @@ def _null_spaces(
         key = np.packbits(np.concatenate([used, held])).tobytes()
         if key not in known or not (is_linear and problem.predictor.is_shared):
             columns = _columns(problem, problem.predictor, solution, member)[used]
-            held = held[split:][: getattr(problem.predictor, "width", None)]
+            held = held[split:][: problem.predictor.width]
             known[key] = _null_space(columns, ~np.pad(held, (columns.shape[1] - len(held), 0)))
         if known[key][0].size:
             yield member, *known[key]
@@ -96,14 +95,15 @@ def _null_space(columns: NDArray, is_free: NDArray) -> tuple[NDArray, NDArray]:
     return null, size
 
 
-def _columns(
-    problem: Problem, predictor: Design | Curve, solution: Solution, member: int
-) -> NDArray:
+def _columns(problem: Problem, predictor: Predictor, solution: Solution, member: int) -> NDArray:
     """(rows, columns): one member's design, or its curve's Jacobian."""
-    own = predictor.take(np.array([member]))
-    if isinstance(own, Curve):
-        return own.jacobian(solution.theta[[member], problem.n_auxiliary :])[0, 0].T
-    columns = own.matrices()[0].T.astype(float)
-    if isinstance(problem.family, Ordinal):  # its cut points are an intercept
+    theta = solution.theta[[member], problem.n_auxiliary :]
+    columns = predictor.take(np.array([member])).matrices(theta)[0].T.astype(float)
+    if _implies_intercept(problem):
         return np.column_stack([np.ones(len(columns)), columns])
     return columns
+
+
+def _implies_intercept(problem: Problem) -> bool:
+    """An ordinal GLM's cut points do the work of a constant column."""
+    return isinstance(problem.family, Ordinal) and problem.predictor.is_linear

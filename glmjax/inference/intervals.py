@@ -15,7 +15,6 @@ from ..fitting import Solution, Status, first_order
 from ..fitting.information import variances
 from ..problem.absent import MissingFunction
 from ..problem.arrays import choose
-from ..problem.curve import Curve
 from ..problem.problem import Problem
 from . import measures
 from .arguments import Scheduling, read_schedule
@@ -69,7 +68,7 @@ def _needs_profile(fit: BaseFit) -> NDArray:
     """Members on a bound, where the likelihood of a curve is far from quadratic, and the
     information, which takes no account of the bound, may be singular."""
     problem, solution = fit.problem, fit.solution
-    is_curved = isinstance(problem.predictor, Curve) and not first_order.is_large(problem)
+    is_curved = not (problem.predictor.is_linear or first_order.is_large(problem))
     on_bound = solution.at_bound[:, problem.parameters.n_hidden :].any(1) & fit.has_errors
     return (
         on_bound & (solution.status == Status.BOUNDARY) & (is_curved | solution.undetermined.any(1))
@@ -122,11 +121,11 @@ def _field_slopes(old: Problem, solution: Solution, new: Problem) -> NDArray:
 
 def _mean_band(problem: Problem, solution: Solution, eta: NDArray, reach: NDArray) -> NDArray:
     """`reach` is (members, channels, independent directions, rows)."""
-    observations, (floor, ceiling) = problem.observations, problem.family.mean_range
+    floor, ceiling = problem.family.mean_range
     half = np.linalg.norm(reach[:, -1:], axis=2)
     half[half > 1e100] = np.inf  # what the engine gives for no information at all
     mean, below, above, near = (
-        measures.predicted(problem, solution.theta, at, observations.offset, observations.exposure)
+        measures.predicted(problem, solution.theta, at)
         for at in (eta, eta - half, eta + half, eta + np.minimum(half, 1e-6 * np.abs(eta)))
     )
     low, high = np.where(near < mean, [above, below], [below, above])

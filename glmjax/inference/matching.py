@@ -7,7 +7,6 @@ import numpy as np
 
 from .._types import NDArray
 from ..fitting.switching import Symmetry, symmetries
-from ..problem.curve import Curve
 from ..problem.problem import Problem
 from .limits import nearest_turn
 
@@ -22,13 +21,13 @@ def matched(problem: Problem, theta: NDArray, runaway: NDArray) -> tuple[NDArray
 
 def within_lobes(problem: Problem) -> Problem:
     """With each angle that a swap would turn kept within a quarter of its period from the hint."""
-    curve, parameters = problem.predictor, problem.parameters
-    if not isinstance(curve, Curve) or not curve.model.turning:
+    model, parameters = problem.predictor.model, problem.parameters
+    if model is None or not model.turning:
         return problem
     index, is_fixed = parameters.layout.groups, parameters.is_fixed
-    first, second = (is_fixed[:, index[g[0]].ravel()].all(1) for g in curve.model.exchangeable)
+    first, second = (is_fixed[:, index[g[0]].ravel()].all(1) for g in model.exchangeable)
     can_swap, reach = (first == second)[:, None], np.full(is_fixed.shape, np.inf)
-    for angles in (index[name].ravel() for name in curve.model.turning):
+    for angles in (index[name].ravel() for name in model.turning):
         reach[:, angles] = np.where(can_swap, parameters.period[angles] / 4, np.inf)
     lower = np.fmax(parameters.lower, problem.warm_start - reach)
     upper = np.fmin(parameters.upper, problem.warm_start + reach)

@@ -11,16 +11,17 @@ import numpy as np
 
 from .._types import Array, NDArray
 from ..core.likelihood import Likelihood, Rows
+from ..families import Categorical
 from ..fitting import Solution, Status, first_order, solve, symmetric
 from ..fitting.fields import field_eta
 from ..fitting.records import join, take
 from ..fitting.rowwise import WHOLE, in_numpy, on_tile, over_rows, over_tiles
 from ..links import LINKS, Link
 from ..problem.arrays import weighted_sum
-from ..problem.curve import Curve
 from ..problem.design import Design
 from ..problem.observations import Observations
 from ..problem.parameters import Layout, read_parameters
+from ..problem.predictor import Predictor
 from ..problem.problem import Problem
 from ..runtime.schedule import LOCAL, run_here, split
 
@@ -64,9 +65,7 @@ def over_members(
     return whole
 
 
-def eta_of(
-    problem: Problem, solution: Solution, predictor: Design | Curve | None = None
-) -> NDArray:
+def eta_of(problem: Problem, solution: Solution, predictor: Predictor | None = None) -> NDArray:
     """The fitted predictors, (members, predictors, rows), on other inputs if they are given."""
     predictor = predictor or problem.predictor
     if solution.working is None:
@@ -104,32 +103,11 @@ def _summands(*arguments: Any) -> tuple[Array, Array, Array]:
     return _deviance(*arguments), _pearson(*arguments) ** 2, _loss(*arguments)
 
 
-def predicted(
-    problem: Problem, theta: NDArray, eta: NDArray, offset: Any, exposure: Any
-) -> NDArray:
-    rows, likelihood = Rows(None, None, offset, exposure), Likelihood(problem.family, problem.link)
-    over = in_numpy if _predicts_in_numpy(problem) else over_rows
-    return over(_expected, likelihood, rows, theta[:, : problem.n_auxiliary], eta)
-
-
-def predicted_at(problem: Problem, solution: Solution, X: Any) -> Any:
-    """A GLM's means, (rows, members), at a small matrix that needs no reading; otherwise None."""
-    design = problem.predictor
-    if type(X) is not np.ndarray or not isinstance(design, Design) or design.encode is not None:
-        return None
-    if np.count_nonzero(solution.undetermined):
-        return None
-    coef = solution.theta[:, problem.n_auxiliary :].T
-    slopes = coef[design.has_intercept :]
-    is_small = X.shape[1:] == (len(slopes),) and len(X) * coef.shape[1] <= _FEW_OBSERVATIONS
-    if not (is_small and X.dtype == float and _predicts_in_numpy(problem) and np.isfinite(X).all()):
-        return None
-    with np.errstate(all="ignore"):
-        return problem.link.inverse(X @ slopes + coef[0] if design.has_intercept else X @ slopes)
-
-
-def _predicts_in_numpy(problem: Problem) -> bool:
-    return problem.link.is_builtin and not problem.family.is_categorical
+def predicted(problem: Problem, theta: NDArray, eta: NDArray) -> NDArray:
+    """The means at `eta`, with the problem's offset and exposure; classes on a last axis."""
+    rows = Rows(None, None, problem.observations.offset, problem.observations.exposure)
+    over = in_numpy if problem.link.is_builtin and not problem.family.is_categorical else over_rows
+    return over(_expected, problem.likelihood, rows, theta[:, : problem.n_auxiliary], eta)
 
 
 def _takes_numpy(problem: Problem) -> bool:
@@ -138,10 +116,10 @@ def _takes_numpy(problem: Problem) -> bool:
 
 def _own_rows(problem: Problem, solution: Solution, eta: NDArray | None) -> tuple[Any, ...]:
     """The arguments of `over_rows` that follow the function."""
-    observations, likelihood = problem.observations, Likelihood(problem.family, problem.link)
+    observations = problem.observations
     rows = Rows(problem.sample.y, None, observations.offset, observations.exposure)
     eta = eta_of(problem, solution) if eta is None else eta
-    return likelihood, rows, solution.theta[:, : problem.n_auxiliary], eta
+    return problem.likelihood, rows, solution.theta[:, : problem.n_auxiliary], eta
 
 
 def on_rows(
@@ -167,10 +145,8 @@ class RowValues:
         return over(function, *_own_rows(self.problem, self.solution, self.eta))
 
     @cached_property
-    def mean(self) -> Any:
-        """With classes on a last axis in the categorical families."""
-        offset, exposure = self.problem.observations.offset, self.problem.observations.exposure
-        return predicted(self.problem, self.solution.theta, self.eta, offset, exposure)
+    def mean(self) -> NDArray:
+        return predicted(self.problem, self.solution.theta, self.eta)
 
     @property
     def variance(self) -> NDArray:
@@ -284,7 +260,7 @@ def null_totals(
     family, predictor = problem.family, problem.predictor
     has_level = family.is_categorical and family.auxiliary
     level = np.zeros((problem.n_members, family.n_predictors))
-    if not isinstance(predictor, Design) or predictor.has_intercept or has_level:
+    if not predictor.is_linear or predictor.has_intercept or has_level:
         # Deviances compare only at the same shapes.
         theta = solution.theta if family.has_saturated_model else None
         problem, solution = constant_fit(problem, theta)
@@ -305,11 +281,12 @@ def unit_cov(problem: Problem, solution: Solution) -> NDArray:
     return solution._replace(root=unit_root(problem, solution)).cov
 
 
-def _less_absent_classes(problem: Problem, cost: NDArray) -> NDArray:
+def _less_absent_classes(problem: Problem, n_classes: int, cost: NDArray) -> NDArray:
     """A class of the batch's that a member lacks takes no cut point, and no log odds of its own."""
-    y, used, n_classes = problem.observations.y, problem.observations.used, problem.family.n_classes  # type: ignore[attr-defined]
+    y, used, predictor = problem.observations.y, problem.observations.used, problem.predictor
     n_absent = sum(~((y == k) & used).any(1) for k in range(n_classes))
-    each = 1 if problem.n_auxiliary else getattr(problem.predictor, "width", 0)
+    # A curve's parameters do not belong to one class each.
+    each = 1 if problem.n_auxiliary else predictor.width * predictor.is_linear
     return cost * (np.arange(cost.shape[1]) >= each * np.minimum(n_absent, n_classes - 1)[:, None])
 
 
@@ -317,7 +294,9 @@ def degrees_of_freedom(problem: Problem, solution: Solution) -> NDArray:
     """What each estimated parameter costs, (members, size): 1, or less under a penalty."""
     cost = (~problem.parameters.is_fixed & ~solution.dropped).astype(float)
     if (penalty := problem.penalty) is None:
-        return _less_absent_classes(problem, cost) if problem.family.is_categorical else cost
+        if isinstance(problem.family, Categorical):
+            return _less_absent_classes(problem, problem.family.n_classes, cost)
+        return cost
     is_idle = (solution.theta == 0) | symmetric.repeats_a_class(problem, solution.theta)
     cost = np.where((penalty.l1 > 0) & is_idle, 0.0, cost)
     if not penalty.l2.any():

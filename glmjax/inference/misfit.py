@@ -8,7 +8,6 @@ from .._types import Array, NDArray
 from ..core.likelihood import Likelihood, Rows
 from ..families.exponential import special
 from ..fitting import Solution, Status
-from ..problem.curve import Curve
 from ..problem.problem import Problem
 from . import measures
 
@@ -99,7 +98,7 @@ def _dependence(errors: NDArray) -> NDArray:
 def _lack_of_fit(problem: Problem, errors: NDArray, n_params: NDArray) -> NDArray:
     """(2, members): the F test of lack of fit against pure error, on Pearson's residuals."""
     predictor, family = problem.predictor, problem.family
-    if isinstance(predictor, Curve) and not predictor.is_shared:
+    if not (predictor.is_linear or predictor.is_shared):
         each = np.arange(problem.n_members)[:, None]
         return np.hstack([_lack_of_fit(problem.take(m), errors[m], n_params[m]) for m in each])
     if predictor.pooled is None or not family.has_expected_information or family.is_categorical:

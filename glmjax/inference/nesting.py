@@ -10,7 +10,6 @@ from ..fitting import Solution, Status, solve
 from ..fitting.information import diagonal
 from ..fitting.records import take
 from ..fitting.reparameterisation import linear_form
-from ..problem.design import Design
 from ..problem.problem import Problem
 from . import measures
 from .arguments import require_same_data
@@ -48,10 +47,10 @@ def examine_null(small: BaseFit, large: BaseFit, is_constant: bool) -> NDArray:
     if any(p.penalty is not None or p.firth for p in (small.problem, problem)):
         return everyone
     form, predictor = linear_form(problem), problem.predictor
-    is_linear = isinstance(predictor, Design) or (form is not None and not form.keeps_coefficients)
+    is_linear = predictor.is_linear or (form is not None and not form.keeps_coefficients)
     limited = np.isfinite(problem.parameters.lower) | np.isfinite(problem.parameters.upper)
     limited = limited[:, problem.n_auxiliary :]
-    has_level = getattr(predictor, "has_intercept", False) or isinstance(problem.family, Ordinal)
+    has_level = predictor.has_intercept or isinstance(problem.family, Ordinal)
     if is_constant and is_linear and has_level and not limited.any():
         return ~everyone
 
@@ -116,10 +115,10 @@ def _is_outside_columns(small: BaseFit, large: BaseFit) -> NDArray:
     """For the families that cannot be fitted to their own means: a check of shared designs."""
     design, observations = large.problem.predictor, large.problem.observations
     offsets = (observations.offset, small.problem.observations.offset)
-    if not (isinstance(design, Design) and design.is_shared) or any(o is not None for o in offsets):
+    if not (design.is_linear and design.is_shared) or any(o is not None for o in offsets):
         return np.zeros(large.problem.n_members, bool)
     used = observations.used.any(0)
-    columns = np.column_stack([design.shared[used], np.ones(used.sum())])
+    columns = np.column_stack([design.table[used], np.ones(used.sum())])
     basis = np.linalg.qr(columns)[0]
     eta = np.nan_to_num(measures.eta_of(small.problem, small.solution)[:, 0, used])
     left = np.linalg.norm(eta - eta @ basis @ basis.T, axis=1)

@@ -9,7 +9,6 @@ from .._types import NDArray
 from ..fitting import Solution
 from ..formulas.formula import from_new_frame
 from ..inputs.angles import require_angle_units
-from ..problem.curve import Curve
 from ..problem.observations import Observations, read_per_row
 from ..problem.problem import Problem
 from ..settings import own_settings
@@ -28,10 +27,11 @@ def at(fit: BaseFit, x: Any, offset: Any = None, exposure: Any = None) -> Proble
     x = axes.inputs("x", x)
     with own_settings():
         predictor = fit.problem.predictor.with_inputs(x, fit.batch)
-    if isinstance(predictor, Curve):
-        require_angle_units(predictor, fit.problem.parameters, fitted=fit.problem.curve)
+    new = replace(fit.problem, predictor=predictor)
+    if not predictor.is_linear:
+        require_angle_units(new.curve, new.parameters, fitted=fit.problem.curve)
 
-    def per_row(name: str, given: Any) -> Any:
+    def per_row(name: str, given: Any) -> NDArray | None:
         value = from_new_frame(name, given, x, fit.problem.predictor, predictor.n_rows)
         return read_per_row(name, axes.by_row(name, value), (predictor.n_rows, *fit.batch))
 
@@ -40,7 +40,7 @@ def at(fit: BaseFit, x: Any, offset: Any = None, exposure: Any = None) -> Proble
         offset=per_row("offset", offset),
         exposure=per_row("exposure", exposure),
     )
-    return replace(fit.problem, predictor=predictor, observations=observations)
+    return replace(new, observations=observations)
 
 
 def predict(fit: BaseFit, x: Any = None, *, offset: Any = None, exposure: Any = None) -> NDArray:
@@ -50,16 +50,9 @@ def predict(fit: BaseFit, x: Any = None, *, offset: Any = None, exposure: Any = 
     columns where the fit named them. Either keyword may name a column of `x`. The mean is NaN
     where the data do not determine it, as in a cell of a design that had no observation.
     """
-    is_bare = offset is None and exposure is None
-    if is_bare and (rows := measures.predicted_at(fit.problem, fit.solution, x)) is not None:
-        return rows.reshape(len(rows), *fit.batch)
 
     def mean(problem: Problem, solution: Solution, members: NDArray) -> NDArray:
-        eta = eta_at(fit, problem, solution, members)
-        observations = problem.observations
-        return measures.predicted(
-            problem, solution.theta, eta, observations.offset, observations.exposure
-        )
+        return measures.predicted(problem, solution.theta, eta_at(fit, problem, solution, members))
 
     new, members = at(fit, x, offset, exposure), np.arange(fit.problem.n_members)
     return fit.by_row(measures.over_members(mean, new, fit.solution, members))

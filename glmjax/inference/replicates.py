@@ -9,7 +9,6 @@ import numpy as np
 
 from .._types import NDArray
 from ..fitting.strategy import chunk_breadth
-from ..problem.curve import Curve
 from ..problem.problem import Problem
 from ..runtime.schedule import Schedule
 
@@ -68,9 +67,7 @@ class Job(NamedTuple):
 
 
 def members_per_job(problem: Problem, n_rows: int) -> int:
-    predictor = problem.predictor
-    own = predictor.inputs if isinstance(predictor, Curve) else [predictor.own]
-    width = 1 + sum(v[0].size // problem.n_rows for v in own if v is not None and len(v) > 1)
+    width = 1 + problem.predictor.own_width
     values = max(n_rows * width, problem.parameters.size**2)
     return int(np.clip(_JOB_VALUES // values, 16 if width == 1 else 2, _JOB_REPLICATES))
 

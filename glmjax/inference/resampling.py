@@ -205,7 +205,8 @@ def read_resampling(
     if kind == "block":
         length, n = keywords["block_length"], int(used.sum())
         if length is None:  # Bartlett's weights are those of blocks one longer than the last lag
-            length = max(round(n ** (1 / 3)), min(getattr(fit.cov_kind, "lags", 0) + 1, n // 2), 1)
+            lags = fit.cov_kind.lags if isinstance(fit.cov_kind, HAC) else 0
+            length = max(round(n ** (1 / 3)), min(lags + 1, n // 2), 1)
         length = read_count("block_length", length)
         if length > max(n // 2, 1):
             raise ValueError(f"block_length: {length} is more than half of the {n} rows in use")
@@ -228,9 +229,10 @@ def read_resampling(
 
 
 def _read_groups(fit: BaseFit, groups: Any) -> NDArray:
-    if groups is None and not isinstance(fit.cov_kind, Cluster):
-        raise ValueError("groups: kind='cluster' needs a label for each row")
-    groups = fit.cov_kind.groups if groups is None else groups
+    if groups is None:
+        if not isinstance(fit.cov_kind, Cluster):
+            raise ValueError("groups: kind='cluster' needs a label for each row")
+        groups = fit.cov_kind.groups
     return read_groups("groups", groups, fit.problem.observations.used)
 
 

@@ -52,9 +52,7 @@ def fitted_distribution(
     """
     family, observations = problem.family, problem.observations
     eta = measures.eta_of(problem, solution) if eta is None else eta
-    mean = measures.predicted(
-        problem, solution.theta, eta, observations.offset, observations.exposure
-    )
+    mean = measures.predicted(problem, solution.theta, eta)
     has_fit = (solution.status < Status.FAILED) & np.isfinite(dispersion)
     is_known = observations.used & has_fit[:, None]
     mean = np.where(is_known[..., None] if family.is_categorical else is_known, mean, 0.5)

@@ -7,7 +7,6 @@ import numpy as np
 
 from .._types import NDArray
 from .arrays import pick
-from .curve import Curve
 from .labels import read_groups
 from .problem import Problem
 
@@ -84,8 +83,7 @@ def _by_appearance(labels: NDArray) -> NDArray:
 
 def _conditions(problem: Problem, member: NDArray, freq: NDArray) -> NDArray:
     """Each row's value of x, if x has few; or else of the columns by which the rows are sorted."""
-    predictor, rows = problem.predictor.take(member), np.flatnonzero(freq)
-    table = predictor.table if isinstance(predictor, Curve) else predictor.matrices()[0].T
+    table, rows = problem.predictor.take(member).table, np.flatnonzero(freq)
     most = min(_MOST_CONDITIONS, freq.sum() / 2)
     glance = np.sort(table[rows[:_GLANCE]], axis=0)
     few = table[:, np.count_nonzero(np.diff(glance, axis=0), axis=0) < most][rows]

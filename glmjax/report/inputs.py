@@ -1,6 +1,6 @@
 """A fit's inputs as axes to draw along: one variable on a line or circle, or two in a plane."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -39,10 +39,9 @@ class Inputs:
 
     def as_x(self, points: NDArray, level: Any = None) -> Any:
         """(points, columns) in the form that `predict` takes."""
-        curve = self.fit.problem.predictor
-        if not isinstance(curve, Curve):
+        if self.fit.problem.predictor.is_linear:
             return points
-        x, first = {}, 0
+        curve, x, first = self.fit.problem.curve, {}, 0
         for key, values, role in zip(curve.reading.keys, curve.inputs, _roles(curve), strict=True):
             shape = (len(points), *values.shape[2:])
             if role == "column":
@@ -80,18 +79,18 @@ def _roles(curve: Curve) -> list[str]:
 def read_inputs(fit: BaseFit) -> Inputs | None:
     """None unless the mean is a function of one or two continuous columns, row by row."""
     predictor = fit.problem.predictor
-    if isinstance(predictor, Curve):
-        found = _curve_inputs(fit, predictor)
+    if not predictor.is_linear:
+        found = _curve_inputs(fit, fit.problem.curve)
     elif predictor.width - predictor.has_intercept == 1 and predictor.encode is None:
-        found = Inputs(fit, [predictor.columns.names[-1]], predictor.matrices()[:, -1, :, None])
+        design = fit.problem.design
+        found = Inputs(fit, [design.columns.names[-1]], design.matrices()[:, -1, :, None])
     else:
         return None
     if found is None or not fit.problem.observations.used.any():
         return None
     if predictor.blank is None:
         return found
-    values = np.where(predictor.blank[:, :, None], np.nan, found.values)
-    return Inputs(fit, found.names, values, found.levels, found.level_of_row)
+    return replace(found, values=np.where(predictor.blank[:, :, None], np.nan, found.values))
 
 
 def _curve_inputs(fit: BaseFit, curve: Curve) -> Inputs | None:

@@ -16,7 +16,6 @@ from ..inference.misfit import LACK_OF_FIT, Misfit
 from ..inference.prediction import predict
 from ..inference.sandwich import HAC, Cluster
 from ..problem.absent import MissingFunction
-from ..problem.curve import Curve
 from ..runtime.schedule import split
 from .inputs import GRID, Inputs, has_rates, members_of, rates, read_inputs
 
@@ -52,7 +51,7 @@ def concerns(fit: BaseFit) -> list[Concern]:
     statuses = sorted(set(fit.solution.status.tolist()), reverse=True)
     found = [_of_status(fit, Status(status)) for status in statuses if status > Status.BOUNDARY]
     with contextlib.suppress(MissingFunction):
-        inputs = read_inputs(fit) if isinstance(fit.problem.predictor, Curve) else None
+        inputs = None if fit.problem.predictor.is_linear else read_inputs(fit)
         if inputs is not None and not fit.problem.family.is_categorical:
             found += [*_hidden_peaks(inputs), *_outlying_locations(inputs)]
     found += [dependent(fit), *_wrong_means(fit), overdispersed(fit)]
@@ -192,10 +191,9 @@ def _hidden_peaks(inputs: Inputs) -> list[Concern]:
 
 
 def _outlying_locations(inputs: Inputs) -> list[Concern]:
-    fit, curve = inputs.fit, inputs.fit.problem.predictor
-    assert isinstance(curve, Curve)
-    name = curve.model.name
-    if name not in _LOCATIONS or curve.model.function is not getattr(models, name).function:
+    fit, model = inputs.fit, inputs.fit.problem.curve.model
+    name = model.name
+    if name not in _LOCATIONS or model.function is not getattr(models, name).function:
         return []
     found = []
     for parameter, seen in zip(_LOCATIONS[name], inputs.seen.T, strict=False):

@@ -7,11 +7,11 @@ import numpy as np
 
 from ..document import Note, Summary, Table, count, label, number, p_value, stars
 from ..fitting import STATUS_NAMES, Status
+from ..formulas.encoding import Encoding
 from ..inference.base import BaseFit
 from ..inference.dispersion import can_be_overdispersed
 from ..inference.sandwich import Cluster, is_robust
 from ..inputs.responses import lacks_unit
-from ..problem.design import Design
 from .members import QUANTILES, circular_mean, member_name, spread
 from .review import (
     DEPENDENCE,
@@ -55,10 +55,9 @@ def one_line(fit: BaseFit) -> str:
 
 
 def _model_name(fit: BaseFit) -> str:
-    predictor = fit.problem.predictor
-    if isinstance(predictor, Design):
-        return label(getattr(predictor.encode, "formula", "glm"))
-    model = predictor.model
+    model, encode = fit.problem.predictor.model, fit.problem.predictor.encode
+    if model is None:
+        return label(encode.formula) if isinstance(encode, Encoding) else "glm"
     varying = f" ({', '.join(model.varying)} by {model.by})" if model.by is not None else ""
     return label(model.name + varying)
 
@@ -169,7 +168,7 @@ def _single(fit: BaseFit) -> Blocks:
 def _coefficients(fit: BaseFit) -> Table:
     solution, parameters, rows = fit.solution, fit.problem.parameters, []
     unit = "cluster" if isinstance(fit.cov_kind, Cluster) else "row"
-    pvalues, is_glm = fit.pvalues, isinstance(fit.problem.predictor, Design)
+    pvalues, is_glm = fit.pvalues, fit.problem.predictor.is_linear
     for j, name, estimate, se in zip(_shown(fit), fit.names, fit.coef, fit.stderr, strict=False):
         remarks = {
             "fixed": parameters.is_fixed[0, j],
@@ -209,7 +208,7 @@ def _goodness(fit: BaseFit) -> Iterator[str]:
         yield f"Dispersion, estimated: {number(fit.dispersion, 5)}"
     elif can_be_overdispersed(fit):
         yield f"Dispersion taken to be 1; Pearson's estimate is {number(fit.overdispersion)}"
-    constants = 1 if not isinstance(predictor, Design) else int(predictor.has_intercept)
+    constants = int(predictor.has_intercept or not predictor.is_linear)
     if family.is_categorical:
         constants = len(family.auxiliary) or constants * family.n_predictors
     for name, deviance, df in [

@@ -10,7 +10,6 @@ from ..._types import NDArray
 from ...basis import Lags
 from ...inference.base import BaseFit
 from ...problem.arrays import choose
-from ...problem.design import Design
 from ..inputs import read_inputs
 from .canvas import chosen_members, one_member
 from .checks import plot_coefficients, plot_residuals
@@ -53,7 +52,7 @@ def _suitable_kind(fit: BaseFit, options: dict[str, Any]) -> str:
     inputs = read_inputs(fit)
     if inputs is not None and inputs.is_line:
         return "curve"
-    if isinstance(fit.problem.predictor, Design):
+    if fit.problem.predictor.is_linear:
         return "coefficients"
     is_field = inputs and len(inputs.levels) == 1 and not fit.problem.family.is_categorical
     return "field" if is_field else "residuals"

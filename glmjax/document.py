@@ -4,7 +4,7 @@ import html
 import math
 import textwrap
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 WIDTH = 96
 _LONGEST_LABEL = 48
@@ -17,12 +17,15 @@ class Note(NamedTuple):
     def as_text(self) -> str:
         indent = "! " if self.is_warning else ""
         lines = self.text.split("\n")
-        return "\n".join(_filled(line, indent) for line in lines)
+        return "\n".join(
+            textwrap.fill(line, WIDTH, initial_indent=indent, subsequent_indent=indent)
+            for line in lines
+        )
 
     def as_html(self) -> str:
         style = "border-left:4px solid #d55e00;padding-left:0.6em;font-weight:bold"
         opening = f'<p style="{style}">' if self.is_warning else "<p>"
-        return opening + _escaped(self.text).replace("\n", "<br>") + "</p>"
+        return opening + html.escape(self.text).replace("\n", "<br>") + "</p>"
 
 
 class Table(NamedTuple):
@@ -45,12 +48,12 @@ class Table(NamedTuple):
         def line(tag: str, row: Sequence[str]) -> str:
             sides = ["left" if j in self.left else "right" for j in range(len(row))]
             cells = [
-                f'<{tag} style="text-align:{side}">{_escaped(cell)}</{tag}>'
+                f'<{tag} style="text-align:{side}">{html.escape(cell)}</{tag}>'
                 for side, cell in zip(sides, row, strict=True)
             ]
             return f"<tr>{''.join(cells)}</tr>"
 
-        title = f"<p><b>{_escaped(self.title)}</b></p>" if self.title else ""
+        title = f"<p><b>{html.escape(self.title)}</b></p>" if self.title else ""
         body = "".join(line("td", row) for row in self.rows)
         head = line("th", self.header)
         return f"{title}<table><thead>{head}</thead><tbody>{body}</tbody></table>"
@@ -77,24 +80,14 @@ class Summary(str):
         return f'<div class="glmjax tex2jax_ignore mathjax_ignore">{body}</div>'
 
 
-def _filled(line: str, indent: str) -> str:
-    if line and len(indent + line) <= WIDTH and line.isprintable() and not line.endswith(" "):
-        return indent + line  # as textwrap would, much more slowly
-    return textwrap.fill(line, WIDTH, initial_indent=indent, subsequent_indent=indent)
-
-
-def _escaped(text: str) -> str:
-    return html.escape(text, quote=True)
-
-
-def label(value: Any) -> str:
+def label(value: object) -> str:
     """A user's name for something, on one line and without terminal control codes."""
     text = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(value))
     half = _LONGEST_LABEL // 2
     return text if len(text) <= 2 * _LONGEST_LABEL else f"{text[:half]}...{text[-half:]}"
 
 
-def number(value: Any, digits: int = 4) -> str:
+def number(value: SupportsFloat, digits: int = 4) -> str:
     """`value` to so many significant digits, and NA where there is none."""
     value = float(value) + 0.0
     if math.isnan(value):
@@ -104,15 +97,16 @@ def number(value: Any, digits: int = 4) -> str:
     return "0" if value == 0 else f"{value:#.{digits}g}".rstrip(".")
 
 
-def count(value: Any) -> str:
+def count(value: SupportsFloat) -> str:
     """A count in full, or effective degrees of freedom to one decimal."""
     return f"{float(value):,.1f}".removesuffix(".0")
 
 
-def p_value(value: Any) -> str:
-    return "<2e-16" if value < 2e-16 else number(value, 3)
+def p_value(value: SupportsFloat) -> str:
+    """As R prints it: nothing below the machine's epsilon is shown."""
+    return "<2e-16" if float(value) < 2e-16 else number(value, 3)
 
 
-def stars(value: Any) -> str:
+def stars(value: SupportsFloat) -> str:
     marks = [(0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, ".")]
-    return next((mark for limit, mark in marks if value < limit), "")
+    return next((mark for limit, mark in marks if float(value) < limit), "")

@@ -13,6 +13,7 @@ from .families import FAMILIES, Distribution, Family
 from .families.base import Shape
 from .families.custom import Custom
 from .files import archive
+from .files.archive import Tree
 from .files.migration import migrated
 from .files.saving import RESULTS, probe
 from .fitting import STATUS_NAMES, Solution, Status
@@ -22,7 +23,7 @@ from .formulas.encoding import Encoding
 from .inference.covariance import information_root
 from .inference.measures import Totals
 from .inference.record import read_only
-from .inference.sandwich import HAC, Cluster, read_cov
+from .inference.sandwich import HAC, Cluster, CovKind, read_cov
 from .inputs.alignment import Axes
 from .links import LINKS, Link
 from .models.model import Model, as_model
@@ -41,6 +42,7 @@ from .runtime.schedule import run_here
 from .settings import own_settings
 
 _CARRIED = ("totals", "null_totals", "cov_root", "parameter_costs")
+_SAME, _SAME_FLOOR = 1e-6, 1e-9  # relative and near zero: one function on two machines agrees so
 
 
 class SavedNumbers(Fit):
@@ -79,12 +81,12 @@ def load(
     return fit
 
 
-def restored(tree: Any, model: Any, family: Any, link: Any) -> Fit:
+def restored(tree: Tree, model: Any, family: Any, link: Any) -> Fit:
     with own_settings():
         return _restored(tree, None if model is None else as_model(model), family, link)
 
 
-def _restored(tree: Any, model: Model | None, family: Any, link: Any) -> Fit:
+def _restored(tree: Tree, model: Model | None, family: Any, link: Any) -> Fit:
     has_roots, tree = tree.get("format", 1) > 1, migrated(tree)
     batch = tuple(tree["batch"])
     distribution = _family(tree["family"], family)
@@ -152,8 +154,8 @@ def _renew_roots(problem: Problem, solution: Solution) -> None:
         solution.root[ill] = np.where(np.isnan(renewed), solution.root[ill], renewed)
 
 
-def _axes(saved: Any) -> Axes:
-    def listed(some: Any) -> tuple[Axis, ...]:
+def _axes(saved: Tree) -> Axes:
+    def listed(some: list[Tree]) -> tuple[Axis, ...]:
         return tuple(Axis(a["size"], _tuples(a["labels"]), _tuples(a["name"])) for a in some)
 
     rows = {kind: (whose, labels) for kind, whose, labels in saved["rows"]}
@@ -164,12 +166,12 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def _layout(saved: Any) -> Layout:
+def _layout(saved: Tree) -> Layout:
     groups = {name: np.array(at, int).reshape(shape) for name, shape, at in saved["groups"]}
     return Layout(tuple(saved["names"]), groups)
 
 
-def _family(saved: Any, given: Any) -> Distribution:
+def _family(saved: Tree, given: Any) -> Distribution:
     if given is not None:
         if not isinstance(given, Family) or saved["is_builtin"]:
             raise ValueError(f"family: it is only for a gj.Family; the fit's is {saved['name']}")
@@ -178,13 +180,13 @@ def _family(saved: Any, given: Any) -> Distribution:
         return given.frozen()
     if not saved["is_builtin"]:
         absent: Any = Absent("family")
-        shapes = tuple(map(Shape, saved["shapes"]))
-        return Custom(saved["name"], False, absent, shapes, (1.0,) * len(shapes), absent)
+        auxiliary = tuple(map(Shape, saved["shapes"]))
+        return Custom(saved["name"], False, absent, auxiliary, (1.0,) * len(auxiliary), absent)
     family: Any = FAMILIES[saved["name"]]
     return replace(family, n_classes=saved["n_classes"]) if family.is_categorical else family
 
 
-def _link(saved: Any, given: Any) -> Link:
+def _link(saved: Tree, given: Any) -> Link:
     if given is not None:
         return given.frozen() if isinstance(given, Link) else choose("link", given, LINKS)
     if saved["is_builtin"]:
@@ -192,7 +194,7 @@ def _link(saved: Any, given: Any) -> Link:
     return Link(Absent("link"), Absent("link"), saved["name"])
 
 
-def _design(saved: Any, family: Distribution) -> Design:
+def _design(saved: Tree, family: Distribution) -> Design:
     terms, formula = saved["terms"], saved["formula"]
     return replace(
         Design.of(saved["shared"], has_intercept=saved["has_intercept"], blank=saved["blank"]),
@@ -206,17 +208,14 @@ def _design(saved: Any, family: Distribution) -> Design:
 
 
 def _curve(
-    saved: Any,
+    saved: Tree,
     model: Model | None,
     family: Distribution,
     batch: tuple[int, ...],
     observations: Observations,
 ) -> Curve:
-    layout, levels, keys = (
-        _layout(saved["parameters"]),
-        _tuples(saved["levels"]),
-        _tuples(saved["keys"]),
-    )
+    layout = _layout(saved["parameters"])
+    levels, keys = _tuples(saved["levels"]), _tuples(saved["keys"])
     inputs, absent = tuple(saved["inputs"]), Absent("model")
     if model is None and saved["ready_made"] in models.__all__:
         model = getattr(models, saved["ready_made"])
@@ -253,7 +252,7 @@ def _curve(
     return replace(curve, layout=layout, reading=reading, inputs=inputs, blank=saved["blank"])
 
 
-def _penalty(saved: Any, size: int) -> Penalty | None:
+def _penalty(saved: Tree | None, size: int) -> Penalty | None:
     if saved is None:
         return None
     paths = {path.pop("name"): Path(**path) for path in saved["paths"]}
@@ -262,7 +261,7 @@ def _penalty(saved: Any, size: int) -> Penalty | None:
     return Penalty(saved["l1"], saved["l2"], matrix, has_matrix, paths, saved["is_symmetric"])
 
 
-def _cov_kind(saved: Any, problem: Problem) -> Any:
+def _cov_kind(saved: Tree, problem: Problem) -> CovKind:
     if saved["kind"] == "hac":
         return read_cov(HAC(saved["lags"]), problem)
     return read_cov(
@@ -270,12 +269,12 @@ def _cov_kind(saved: Any, problem: Problem) -> Any:
     )
 
 
-def require_same(fit: Fit, saved: Any, argument: str) -> None:
+def require_same(fit: Fit, saved: Tree, argument: str) -> None:
     found = probe(fit, saved["members"], saved["rows"])
     for name, words in [("mean", "fitted means"), ("loss", "likelihood")]:
         size = np.abs(np.nan_to_num(saved[name], posinf=0, neginf=0))
-        floor = 1e-9 * (size.max(initial=0) if name == "mean" else 1.0)
-        if not np.allclose(found[name], saved[name], rtol=1e-6, atol=floor, equal_nan=True):
+        floor = _SAME_FLOOR * (size.max(initial=0) if name == "mean" else 1.0)
+        if not np.allclose(found[name], saved[name], rtol=_SAME, atol=floor, equal_nan=True):
             raise ValueError(
                 f"{argument}: it is not what was fitted, since it does not give the saved {words}"
             )

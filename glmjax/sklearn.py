@@ -9,7 +9,7 @@ from sklearn.utils.validation import _check_sample_weight, check_is_fitted, vali
 
 from . import api
 from ._types import NDArray
-from .families import FAMILIES
+from .families import FAMILIES, Distribution
 from .files.saving import described
 from .loading import require_same, restored
 from .penalties import ElasticNet
@@ -21,18 +21,18 @@ __all__ = ["CurveRegressor", "GLMRegressor"]
 class _Regressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     family: Any
 
-    def _fitted(self, X: NDArray, y: NDArray, weights: Any) -> Fit:
+    def _fitted(self, X: NDArray, y: NDArray, weights: NDArray | None) -> Fit:
         raise NotImplementedError
 
     def _inputs(self, X: NDArray) -> NDArray:
         return X
 
-    def _builtin_family(self) -> Any:
+    def _builtin_family(self) -> Distribution | None:
         return FAMILIES.get(self.family) if isinstance(self.family, str) else None
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit each column of `y`. The whole `Fit` is kept as `result_`."""
-        if getattr(self._builtin_family(), "is_categorical", False):
+        if (family := self._builtin_family()) is not None and family.is_categorical:
             raise ValueError(f"family: {self.family} predicts classes, so it is no regressor")
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True)
         if y.shape[1:] == (1,) and not self.__sklearn_tags__().target_tags.multi_output:
@@ -90,7 +90,7 @@ class GLMRegressor(_Regressor):
         self.fit_intercept = fit_intercept
         self.max_steps = max_steps
 
-    def _fitted(self, X: NDArray, y: NDArray, weights: Any) -> Fit:
+    def _fitted(self, X: NDArray, y: NDArray, weights: NDArray | None) -> Fit:
         result = api.glm(
             X,
             y,
@@ -137,7 +137,7 @@ class CurveRegressor(_Regressor):
     def _inputs(self, X: NDArray) -> NDArray:
         return X[:, 0] if X.shape[1] == 1 else X
 
-    def _fitted(self, X: NDArray, y: NDArray, weights: Any) -> Fit:
+    def _fitted(self, X: NDArray, y: NDArray, weights: NDArray | None) -> Fit:
         result = api.fit(x=X, y=y, weights=weights, **self.get_params(deep=False))
         self.params_ = dict(result.params)
         return result

@@ -11,6 +11,8 @@ from .._types import NDArray
 from ..inputs.bins import timed_like
 from ..problem.arrays import numeric
 
+_TINY = 1e-300  # keeps the logarithm finite far below the bounds, where every cosine is zero
+
 
 def bspline(
     x: Any, n: int, bounds: tuple[float, float], *, degree: int = 3, intercept: bool = False
@@ -48,7 +50,8 @@ def raised_cosine(x: Any, n: int, bounds: tuple[float, float], *, stretch: float
     """`n` raised cosines whose peaks run from one of `bounds` to the other, as `(len(x), n)`.
 
     Each reaches to its second neighbour's peak. With `stretch` above 0 they are evenly spaced in
-    log(1 + stretch * u), where u runs from 0 to 1: narrow at first and wide later.
+    log(1 + stretch * u), where u runs from 0 to 1: narrow at first and wide later (Pillow et al.
+    2008).
     """
     low, high = _bounds(bounds)
     require_whole("n", n, 2)
@@ -56,7 +59,7 @@ def raised_cosine(x: Any, n: int, bounds: tuple[float, float], *, stretch: float
         raise ValueError(f"stretch: expected a number that is not negative, got {stretch}")
     place = (_variable(x) - low) / (high - low)
     if stretch:
-        place = np.log(np.maximum(1 + stretch * place, 1e-300)) / np.log1p(stretch)
+        place = np.log(np.maximum(1 + stretch * place, _TINY)) / np.log1p(stretch)
     distance = place[:, None] * (n - 1) - np.arange(n)
     return timed_like(x, (1 + np.cos(np.pi * np.clip(distance / 2, -1, 1))) / 2)
 

@@ -6,16 +6,18 @@ import uuid
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+
+Tree: TypeAlias = dict[str, Any]
 
 FORMAT = 2
 _INDEX = "fit.json"
 _SIGNATURE = "glmjax fit"
 
 
-def write(path: Any, tree: dict[str, Any]) -> None:
+def write(path: str | os.PathLike[str], tree: Tree) -> None:
     """Replace the file at `path` in one step, so that a failure leaves the old one whole."""
     path = Path(path).expanduser().resolve()
     draft = path.with_name(f".glmjax-{uuid.uuid4().hex}.tmp")
@@ -46,7 +48,7 @@ def _packed(archive: zipfile.ZipFile, node: Any, place: str) -> Any:
     return node.item() if isinstance(node, np.generic) else node
 
 
-def read(path: Any) -> dict[str, Any]:
+def read(path: str | os.PathLike[str]) -> Tree:
     with open(Path(path).expanduser(), "rb") as file:
         try:
             with zipfile.ZipFile(file) as archive:
@@ -66,7 +68,7 @@ def read(path: Any) -> dict[str, Any]:
     )
 
 
-def damaged(path: Any, error: Exception) -> ValueError:
+def damaged(path: str | os.PathLike[str], error: Exception) -> ValueError:
     return ValueError(f"path: {path} is truncated, damaged or not a saved glmjax fit ({error})")
 
 

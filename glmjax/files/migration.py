@@ -1,18 +1,17 @@
 """The tree of an older file as today's format holds it."""
 
-from typing import Any
-
 import numpy as np
 
+from .._types import NDArray
 from ..fitting.information import square_root
-from .archive import FORMAT
+from .archive import FORMAT, Tree
 
 
-def migrated(tree: dict[str, Any]) -> dict[str, Any]:
+def migrated(tree: Tree) -> Tree:
     return tree if tree.get("format", 1) == FORMAT else _from_format_1(tree)
 
 
-def _from_format_1(tree: dict[str, Any]) -> dict[str, Any]:
+def _from_format_1(tree: Tree) -> Tree:
     """It held covariances in place of their roots, and no labels but the members'."""
     for part, old, new in [
         ("results", "inverse_information", "inverse_information_root"),
@@ -32,7 +31,7 @@ def _from_format_1(tree: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def _root(cov: Any) -> Any:
+def _root(cov: NDArray) -> NDArray:
     """With the variances as they were, even where rounding had left the matrix indefinite."""
     root, variance = square_root(cov), cov.diagonal(0, 1, 2)
     scale = np.sqrt(variance / np.vecdot(root, root))

@@ -4,8 +4,6 @@ Files must open for ever, so the names and meanings here are the format's own. A
 needs a new format, and a step in `migration`.
 """
 
-from typing import Any
-
 import numpy as np
 
 from .. import models
@@ -23,7 +21,7 @@ from ..problem.design import Design
 from ..problem.labels import Axis, as_array, plain
 from ..problem.parameters import Layout
 from ..problem.penalty import Penalty
-from . import archive
+from .archive import FORMAT, Tree
 
 OBSERVATIONS = ("y", "where", "weights", "freq", "trials", "offset", "exposure")
 LIMITS = ("lower", "upper", "start", "period")
@@ -42,10 +40,10 @@ RESULTS = {  # the file's name for each field of the solution
 _PROBED_MEMBERS, _PROBED_ROWS = 16, 256
 
 
-def described(fit: BaseFit) -> dict[str, Any]:
+def described(fit: BaseFit) -> Tree:
     problem, solution, predictor = fit.problem, fit.solution, fit.problem.predictor
     return {
-        "format": archive.FORMAT,
+        "format": FORMAT,
         "batch": fit.batch,
         "labels": plain(fit.labels),
         "classes": plain(fit.named_classes),
@@ -54,7 +52,7 @@ def described(fit: BaseFit) -> dict[str, Any]:
             "name": problem.family.name,
             "is_builtin": not isinstance(problem.family, Custom),
             "n_classes": getattr(problem.family, "n_classes", None),
-            "shapes": [shape.name for shape in problem.family.auxiliary],
+            "shapes": [parameter.name for parameter in problem.family.auxiliary],
         },
         "link": {"name": problem.link.name, "is_builtin": problem.link.is_builtin},
         "observations": _named(problem.observations, OBSERVATIONS),
@@ -71,12 +69,12 @@ def described(fit: BaseFit) -> dict[str, Any]:
     }
 
 
-def _named(source: object, names: tuple[str, ...]) -> dict[str, Any]:
+def _named(source: object, names: tuple[str, ...]) -> Tree:
     return {name: getattr(source, name) for name in names}
 
 
-def _axes(axes: Axes) -> dict[str, Any]:
-    def listed(some: tuple[Axis, ...]) -> list[dict[str, Any]]:
+def _axes(axes: Axes) -> Tree:
+    def listed(some: tuple[Axis, ...]) -> list[Tree]:
         labels = [None if axis.labels is None else plain(tuple(axis.labels)) for axis in some]
         return [
             {"size": axis.size, "labels": own, "name": plain(axis.name)}
@@ -90,12 +88,12 @@ def _axes(axes: Axes) -> dict[str, Any]:
     }
 
 
-def _layout(layout: Layout) -> dict[str, Any]:
+def _layout(layout: Layout) -> Tree:
     groups = [[name, index.shape, index.ravel().tolist()] for name, index in layout.groups.items()]
     return {"names": layout.names, "groups": groups}
 
 
-def _design(design: Design) -> dict[str, Any]:
+def _design(design: Design) -> Tree:
     encode, terms = design.encode, design.terms
     return {
         "columns": _layout(design.columns),
@@ -109,7 +107,7 @@ def _design(design: Design) -> dict[str, Any]:
     }
 
 
-def _curve(curve: Curve) -> dict[str, Any]:
+def _curve(curve: Curve) -> Tree:
     model, reading = curve.model, curve.reading
     ready_made = [
         name for name in models.__all__ if getattr(models, name).function is model.function
@@ -129,7 +127,7 @@ def _curve(curve: Curve) -> dict[str, Any]:
     }
 
 
-def _penalty(penalty: Penalty | None) -> dict[str, Any] | None:
+def _penalty(penalty: Penalty | None) -> Tree | None:
     if penalty is None:
         return None
     paths = [
@@ -140,7 +138,7 @@ def _penalty(penalty: Penalty | None) -> dict[str, Any] | None:
     return _named(penalty, ("l1", "l2", "is_symmetric")) | {"matrix": matrix, "paths": paths}
 
 
-def _cov_kind(kind: CovKind) -> dict[str, Any]:
+def _cov_kind(kind: CovKind) -> Tree:
     if isinstance(kind, str):
         return {"kind": kind}
     if isinstance(kind, HAC):
@@ -148,7 +146,7 @@ def _cov_kind(kind: CovKind) -> dict[str, Any]:
     return {"kind": "cluster", "groups": np.unique(kind.groups, return_inverse=True)[1]}
 
 
-def _statistics(fit: BaseFit) -> dict[str, Any]:
+def _statistics(fit: BaseFit) -> Tree:
     """What could not be worked out again without the user's functions."""
     is_small = fit.solution.root is not None  # a large model's covariance is made on demand
     return {
@@ -159,9 +157,7 @@ def _statistics(fit: BaseFit) -> dict[str, Any]:
     }
 
 
-def probe(
-    fit: BaseFit, members: NDArray | None = None, rows: NDArray | None = None
-) -> dict[str, Any]:
+def probe(fit: BaseFit, members: NDArray | None = None, rows: NDArray | None = None) -> Tree:
     """Some fitted means and losses, by which to know the user's functions again."""
 
     def spaced(places: NDArray, most: int) -> NDArray:

@@ -1,9 +1,8 @@
-"""Analysis of deviance."""
+"""Analysis of deviance (Nelder and Wedderburn 1972)."""
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -133,14 +132,24 @@ def anova(fit: BaseFit, kind: str = "sequential") -> Anova:
         pvalue = asymptotic_pvalue(fit, drop.T, df.T).T
     if not problem.predictor.is_linear:
         test = lrt(fit)
-        method, statistic, pvalue = (
-            test.method,
-            *np.reshape([test.statistic, test.pvalue], (2, -1, 1)),
-        )
+        method = test.method
+        statistic, pvalue = np.reshape([test.statistic, test.pvalue], (2, -1, 1))
     elif is_robust(fit.cov_kind):
         tests = map(rao_scott, smaller, larger, drop.T, df.T)
         method, (statistic, pvalue) = "Rao-Scott", np.stack(list(tests), axis=2)
     rows = larger if is_sequential else smaller
-    table = (df, drop, column(rows, "df_resid"), column(rows, "deviance"), statistic, pvalue)
-    values: Any = [*map(fit.shaped, table), null.deviance, null.df_resid, method, kind]
-    return Anova(fit.batch, fit.labels, names, *values)
+    return Anova(
+        fit.batch,
+        fit.labels,
+        terms=names,
+        df=fit.shaped(df),
+        deviance=fit.shaped(drop),
+        df_resid=fit.shaped(column(rows, "df_resid")),
+        resid_deviance=fit.shaped(column(rows, "deviance")),
+        statistic=fit.shaped(statistic),
+        pvalue=fit.shaped(pvalue),
+        null_deviance=null.deviance,
+        null_df=null.df_resid,
+        method=method,
+        kind=kind,
+    )

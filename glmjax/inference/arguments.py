@@ -1,13 +1,15 @@
 """Checks of the arguments that several kinds of inference take."""
 
 from numbers import Integral, Real
-from typing import Any, TypedDict
+from typing import Any, TypeAlias, TypedDict
 
 import numpy as np
 
 from ..problem.arrays import unknown_name
 from ..problem.problem import Problem
 from ..runtime.schedule import Schedule
+
+Seed: TypeAlias = int | np.random.Generator | None
 
 
 class Scheduling(TypedDict, total=False):
@@ -19,7 +21,7 @@ class Scheduling(TypedDict, total=False):
     checkpoint: Any
 
 
-def read_schedule(schedule: Schedule, overrides: Scheduling, seed: Any = 0) -> Schedule:
+def read_schedule(schedule: Schedule, overrides: Scheduling, seed: Seed = 0) -> Schedule:
     for keyword in overrides.keys() - Scheduling.__annotations__.keys():
         raise unknown_name("keywords", keyword, Scheduling.__annotations__)
     if seed is None and overrides.get("checkpoint") is not None:
@@ -36,13 +38,13 @@ def read_count(argument: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
-def read_level(level: Any) -> float:
+def read_level(level: object) -> float:
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise ValueError(f"level: expected a number between 0 and 1, such as 0.95, got {level!r}")
     return float(level)
 
 
-def read_seed(seed: Any) -> int:
+def read_seed(seed: Seed) -> int:
     """A whole number as it is; a new one from `None` or a NumPy generator."""
     if seed is None or isinstance(seed, np.random.Generator):
         return int(np.random.default_rng(seed).integers(2**63))

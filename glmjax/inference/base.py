@@ -76,7 +76,7 @@ class BaseFit:
 
     @cached_property
     def estimates(self) -> NDArray:
-        """(members, size), the family's shapes included."""
+        """(members, size), auxiliary parameters included."""
         is_lost = lost_entries(self.problem, self.solution)
         return read_only(np.where(is_lost, np.nan, self.solution.theta))
 
@@ -166,11 +166,10 @@ class BaseFit:
 
     @property
     def family_params(self) -> dict[str, NDArray]:
-        """The family's estimated shapes, such as `theta` or `precision`."""
-        shapes = self.solution.theta[:, : self.problem.n_auxiliary]
-        return {
-            name: self.shaped(v) for name, v in self.problem.family.report_auxiliary(shapes).items()
-        }
+        """The family's auxiliary parameters, such as `theta` or `precision`."""
+        auxiliary = self.solution.theta[:, : self.problem.n_auxiliary]
+        reported = self.problem.family.report_auxiliary(auxiliary)
+        return {name: self.shaped(values) for name, values in reported.items()}
 
     @cached_property
     def status(self) -> NDArray:
@@ -190,12 +189,12 @@ class BaseFit:
 
     @property
     def at_bound(self) -> Mapping[str, NDArray]:
-        """Which parameters rest on a bound, the family's shapes included."""
+        """Which parameters rest on a bound, auxiliary parameters included."""
         return ByName(self.problem.parameters.layout, self.shaped(self.solution.at_bound))
 
     @property
     def runaway(self) -> Mapping[str, NDArray]:
-        """Which parameters have no finite estimate, the family's shapes included."""
+        """Which parameters have no finite estimate, auxiliary parameters included."""
         return ByName(self.problem.parameters.layout, self.shaped(self.solution.runaway))
 
     @property
@@ -267,17 +266,17 @@ class BaseFit:
 
     @property
     def n_params(self) -> NDArray:
-        """The parameters that AIC counts: those estimated, with any dispersion and shapes."""
+        """The parameters that AIC counts: those estimated, auxiliary ones and any dispersion."""
         return self.shaped(self.parameter_costs.sum(1) + self.problem.family.estimates_dispersion)
 
     @property
     def aic(self) -> NDArray:
-        """Akaike's criterion, counting any dispersion and shapes."""
+        """Akaike's (1974) criterion, 2 `n_params` - 2 `loglik`."""
         return 2 * self.n_params - 2 * self.loglik
 
     @property
     def bic(self) -> NDArray:
-        """Schwarz's criterion."""
+        """Schwarz's (1978) criterion, log(`nobs`) `n_params` - 2 `loglik`."""
         return np.log(np.maximum(self.nobs, 1)) * self.n_params - 2 * self.loglik
 
     def __bool__(self) -> bool:

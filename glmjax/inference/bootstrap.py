@@ -1,4 +1,4 @@
-"""The bootstrap: every member's replicates as one job for the engine."""
+"""The bootstrap (Efron 1979): every member's replicates as one job for the engine."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from ..fitting import STATUS_NAMES, Status, solve
 from ..problem.arrays import choose
 from ..runtime.schedule import split
 from . import percentiles
-from .arguments import Scheduling, read_count, read_level, read_schedule, read_seed
+from .arguments import Scheduling, Seed, read_count, read_level, read_schedule, read_seed
 from .base import BaseFit
 from .derived import Derived, Quantity
 from .estimable import undetermined_entries
@@ -22,6 +22,8 @@ from .record import Record
 from .replicates import Job, run_replicates
 from .resampling import Resampling, default_kind, read_resampling
 from .sandwich import is_robust
+
+_SUMMARY_VALUES = 2**20  # replicates' values that are copied and sorted at once
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -120,19 +122,21 @@ class Bootstrap(Record):
         return Derived(self.batch, self.labels, value, se, replicates, interval)
 
     def _derived_interval(
-        self, slopes: NDArray, value: NDArray, values: NDArray, level: float, method: str | None
+        self, gradients: NDArray, value: NDArray, values: NDArray, level: float, method: str | None
     ) -> NDArray:
         method, level = method or "percentile", read_level(level)
-        acceleration = self._acceleration(method, slopes)
+        acceleration = self._acceleration(method, gradients)
         with np.errstate(all="ignore"):
             estimate = value.reshape(len(value), -1)
             ends = percentiles.interval(estimate, values, None, level, method, acceleration)
         return self.fit.shaped(ends.reshape(*value.shape, 2))
 
-    def _acceleration(self, method: str, slopes: NDArray) -> NDArray:
+    def _acceleration(self, method: str, gradients: NDArray) -> NDArray:
         if not choose("method", method, {"percentile": False, "basic": False, "bca": True}):
             return np.zeros((len(self._theta), 1))
-        return percentiles.acceleration(self.fit, slopes, self.kind == "parametric", self._groups)
+        return percentiles.acceleration(
+            self.fit, gradients, self.kind == "parametric", self._groups
+        )
 
     def _unwrapped(self, members: slice) -> NDArray:
         period = self.fit.problem.parameters.period
@@ -140,7 +144,7 @@ class Bootstrap(Record):
 
     def _summarised(self, summary: Callable[[slice, NDArray], NDArray]) -> NDArray:
         """A few members at a time, with the replicates on the last axis."""
-        parts = split(len(self._theta), max(2**20 // self._theta[0].size, 1))
+        parts = split(len(self._theta), max(_SUMMARY_VALUES // self._theta[0].size, 1))
         with np.errstate(all="ignore"):
             return np.concatenate(
                 [summary(part, self._unwrapped(part).swapaxes(1, 2).copy()) for part in parts]
@@ -164,7 +168,7 @@ def bootstrap(
     n: int = 1000,
     kind: str | None = None,
     *,
-    seed: Any = 0,
+    seed: Seed = 0,
     strata: Any = None,
     groups: Any = None,
     block_length: int | None = None,

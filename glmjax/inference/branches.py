@@ -18,13 +18,17 @@ from ..fitting.search.space import SearchSpace
 from ..fitting.switching import symmetries
 from .limits import nearest_turn
 from .matching import matched
+from .measures import TINY
 from .walks import Walks
 
-_MOST_ROUNDS = 8
+_MOST_ROUNDS = 8  # a limit that gives way more often is taken to be open
 _PAST = 10  # times a walk's resolution is beyond its limit
 _CLEARLY = 1e-3  # below the quantile, a root is no error of the walk's
 _QUADRATIC = 0.2  # the log of a limit's distance over Wald's, up to which a profile is regular
 _SAME_CURVE, _ROUNDING = 1e-3, 1e-6  # of a curve's range: no other curve, and too few digits
+_SAME_OPTIMUM = 3  # decimals of the root of the rise, to which two rivals must agree to be one
+_LAST_BITS = 1e-15  # a relative change of a few units in the last place
+_FLAT = 1e-6  # of a curve's height: the least range that is more than rounding error
 
 
 def outermost_limits(walks: Walks) -> NDArray:
@@ -40,7 +44,7 @@ def outermost_limits(walks: Walks) -> NDArray:
     may_search &= all(len(symmetry.turning) for symmetry in symmetries(problem))
     # A search costs far more than a walk, and a quadratic profile with no rival has one branch.
     is_quadratic = np.abs(np.log(limit / (walks.quantile * walks.scale))) < _QUADRATIC
-    doubtful = np.union1d(owner, _bent(walks, space))
+    doubtful = np.union1d(owner, _nonquadratic(walks, space))
     going = every[~(is_quadratic & walks.is_regular) | np.isin(walks.member, doubtful)]
     searched, reach = going, np.where(np.isinf(walks.room), np.inf, walks.far)
     for _ in range(_MOST_ROUNDS):
@@ -79,7 +83,7 @@ def _may_search(space: SearchSpace) -> bool:
     return not (is_given and space.is_wide)
 
 
-def _bent(walks: Walks, space: SearchSpace) -> NDArray:
+def _nonquadratic(walks: Walks, space: SearchSpace) -> NDArray:
     """Members with a nonlinear parameter whose profile is not quadratic.
 
     Their accepted region may bend back, and give any other parameter a second branch.
@@ -106,7 +110,7 @@ def _rivals(walks: Walks, space: SearchSpace, may_search: bool) -> tuple[NDArray
     w = first[starts.member]
     root, theta = walks.root(w, found), _as_estimate(walks, w, found.theta)
     kept = np.flatnonzero((root < walks.quantile[w]) & ~_is_same_curve(walks, w, theta))
-    kept = kept[np.unique(np.c_[w, root.round(3)][kept], axis=0, return_index=True)[1]]
+    kept = kept[np.unique(np.c_[w, root.round(_SAME_OPTIMUM)][kept], axis=0, return_index=True)[1]]
     return starts.member[kept], theta[kept]
 
 
@@ -124,7 +128,7 @@ def _is_same_curve(walks: Walks, which: NDArray, theta: NDArray) -> NDArray:
 def _has_lost_digits(walks: Walks, which: NDArray) -> NDArray:
     """Whether the last bits of the parameters move the curve where each walk ended."""
     theta = walks.theta[which]
-    nudges = [1 + 1e-15 * np.cos(k * np.arange(1, theta.shape[1] + 1)) for k in (1, 2, 3)]
+    nudges = [1 + _LAST_BITS * np.cos(k * np.arange(1, theta.shape[1] + 1)) for k in (1, 2, 3)]
     return np.max([_gap(walks, which, theta, theta * n) for n in nudges], axis=0) > _ROUNDING
 
 
@@ -136,7 +140,7 @@ def _gap(walks: Walks, which: NDArray, first: NDArray, second: NDArray) -> NDArr
     gap, high, low = (
         np.where(is_used, values, -np.inf).max((1, 2)) for values in (abs(own - other), own, -own)
     )
-    return gap / np.maximum(high + low, 1e-6 * np.abs(high) + 1e-300)
+    return gap / np.maximum(high + low, _FLAT * np.abs(high) + TINY)
 
 
 def _resume(

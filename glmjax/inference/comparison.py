@@ -21,7 +21,7 @@ class Comparison(Record):
     """Models side by side. Dicts are by the models' names, and arrays `(*batch,)`.
 
     Attributes:
-        weights: Akaike's: each model's share of the evidence.
+        weights: Akaike's: each model's share of exp(-AIC/2) (Burnham and Anderson 2002).
         best: The name of the model with the least AIC; empty where none could be fitted.
         best_bic: The same by BIC.
     """
@@ -76,7 +76,7 @@ def compare(fits: Mapping[str, BaseFit]) -> Comparison:
 
 
 def _deviance_explained(problem: Problem, solution: Solution) -> NDArray:
-    """For a family with no saturated model: against a mean of y in each row, at the same shapes."""
+    """With no saturated model: against a mean of y in each row, auxiliary parameters held."""
     least = measures.saturated_loss(problem, solution)
     least = np.vecdot(np.where(problem.observations.used, least, 0.0), problem.rows.weight)
     null = measures.totals(*measures.constant_fit(problem, solution.theta)).loss
@@ -86,7 +86,9 @@ def _deviance_explained(problem: Problem, solution: Solution) -> NDArray:
 def r2(fit: BaseFit, kind: str = "deviance") -> NDArray:
     """A pseudo R²: `"deviance"`, `"mcfadden"`, `"cox_snell"` or `"nagelkerke"`.
 
-    The last three count binomial data by trials, and are NaN in the quasi families.
+    With log-likelihoods l and, for the null model, l₀, the last three are 1 - l/l₀ (McFadden 1974),
+    1 - exp(2(l₀ - l)/n) (Cox and Snell 1989), and that over its ceiling (Nagelkerke 1991). They
+    count binomial data by trials, and are NaN in the quasi families.
     """
     choose("kind", kind, dict.fromkeys(["deviance", "mcfadden", "cox_snell", "nagelkerke"]))
     problem, family = fit.problem, fit.problem.family

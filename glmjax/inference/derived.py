@@ -71,19 +71,19 @@ class Quantity:
             return jnp.asarray(g(_Params(parameters, theta)), dtype=float)
 
         self._value, self._period = jax.jit(jax.vmap(value)), parameters.period
-        slopes_at = jax.jit(jax.vmap(jax.jacfwd(value)))
-        slopes = self._run(slopes_at, fit.estimates)
-        self.shape, count = slopes.shape[1:-1], len(slopes)
-        slopes = slopes.reshape(count, -1, parameters.size)
-        is_used = ((slopes != 0) & ~np.isnan(slopes)).any(0) & (self._period > 0)
+        gradients_at = jax.jit(jax.vmap(jax.jacfwd(value)))
+        gradients = self._run(gradients_at, fit.estimates)
+        self.shape, count = gradients.shape[1:-1], len(gradients)
+        gradients = gradients.reshape(count, -1, parameters.size)
+        is_used = ((gradients != 0) & ~np.isnan(gradients)).any(0) & (self._period > 0)
         is_used &= is_used.sum(1, keepdims=True) > 1
         patterns, self._pattern = np.unique(is_used, axis=0, return_inverse=True)
         self._centres = [self._gathered(fit.estimates, angles) for angles in patterns]
         self.value = self.at(fit.estimates[:, None])[:, 0]
         if is_used.any():
-            slopes = self._each(slopes_at, fit.estimates[:, None], parameters.size)[:, 0]
+            gradients = self._each(gradients_at, fit.estimates[:, None], parameters.size)[:, 0]
         # (members, values, size), zero for the parameters that are not estimated
-        self.gradients = np.where(parameters.is_fixed[:, None], 0.0, slopes)
+        self.gradients = np.where(parameters.is_fixed[:, None], 0.0, gradients)
 
     def at(self, theta: NDArray) -> NDArray:
         """(members, n, values) from (members, n, size), with angles next to the estimates'."""
@@ -94,7 +94,7 @@ class Quantity:
         first = np.where(angles, is_alike.argmax(1), np.arange(len(angles)))
         return nearest_turn(theta, theta[:, first], self._period)
 
-    def _each(self, function: Any, theta: NDArray, *tail: int) -> NDArray:
+    def _each(self, function: Callable[[NDArray], Array], theta: NDArray, *tail: int) -> NDArray:
         found = np.empty((*theta.shape[:2], len(self._pattern), *tail))
         for i, centre in enumerate(self._centres):
             near = nearest_turn(theta, centre[:, None], self._period).reshape(-1, theta.shape[2])
@@ -102,7 +102,7 @@ class Quantity:
             found[:, :, self._pattern == i] = values[:, :, self._pattern == i]
         return found
 
-    def _run(self, function: Any, theta: NDArray) -> NDArray:
+    def _run(self, function: Callable[[NDArray], Array], theta: NDArray) -> NDArray:
         try:
             with own_settings():
                 return np.asarray(function(theta))
@@ -111,17 +111,17 @@ class Quantity:
 
 
 def derive(fit: BaseFit, g: Callable[..., Any]) -> Derived:
-    """`g(params)` with its standard error by the delta method.
+    """`g(params)` with its standard error by the delta method, √(∇gᵀ cov ∇g).
 
     `g` is written with `jax.numpy` and sees one member's dict. A difference of angles is the short
     way round. The error is NaN where it rests on a parameter that the data do not determine, or
     only on ones that lie on their bounds.
     """
     quantity, solution = Quantity(g, fit), fit.solution
-    value, slopes = quantity.value, quantity.gradients
-    matters, is_known = slopes != 0, ~solution.undetermined & ~np.isnan(fit.cov_root).any(-1)
+    value, gradients = quantity.value, quantity.gradients
+    matters, is_known = gradients != 0, ~solution.undetermined & ~np.isnan(fit.cov_root).any(-1)
     with np.errstate(all="ignore"):
-        se = np.sqrt(variances(slopes @ np.where(is_known[:, :, None], fit.cov_root, 0.0)))
+        se = np.sqrt(variances(gradients @ np.where(is_known[:, :, None], fit.cov_root, 0.0)))
     lacks = (matters & ~is_known[:, None]).any(-1) | ~fit.has_errors[:, None]
     lacks |= matters.any(-1) & ~(matters & ~solution.at_bound[:, None]).any(-1)
     se = np.where(lacks | np.isnan(value), np.nan, se)

@@ -1,7 +1,6 @@
 """Residuals, leverage and influence. Each is for one occurrence of a row, and NaN where absent."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -11,15 +10,20 @@ from ..fitting import Solution
 from ..problem.arrays import choose
 from ..problem.problem import Problem
 from . import measures
-from .arguments import read_seed
+from .arguments import Seed, read_seed
 from .base import BaseFit
 from .covariance import as_fitted, information_root
 from .replicates import Stream, generator
+from .scores import row_terms, whitened_jacobian
 from .simulation import fitted_distribution, require_distribution
-from .slopes import channel_slopes, row_terms
+
+_LEAST_TAIL = 2.0**-53  # the least that can be taken from 1, so that both tails end alike
+_FULL_LEVERAGE = 1 - 1e-10  # such a row is fitted exactly, and its influence is 0/0
 
 
-def _by_row(fit: BaseFit, work: Callable[..., NDArray], *arrays: Any, **options: bool) -> NDArray:
+def _by_row(
+    fit: BaseFit, work: Callable[..., NDArray], *arrays: NDArray, **options: bool
+) -> NDArray:
     def masked(problem: Problem, solution: Solution, *parts: NDArray) -> NDArray:
         values = work(problem, solution, *parts)
         return np.where(problem.observations.used.T, values.T, np.nan).T
@@ -63,33 +67,34 @@ def _quantile(
     if family.is_discrete:
         below = family.cdf(y - (1 if family.is_categorical else 1 / fitted.weight), fitted)
         share = below + jitter * (share - below)
-    return np.where(is_known, special().ndtri(np.clip(share, 2.0**-53, 1 - 2.0**-53)), np.nan)
+    return np.where(is_known, special().ndtri(np.clip(share, _LEAST_TAIL, 1 - _LEAST_TAIL)), np.nan)
 
 
-def residuals(fit: BaseFit, kind: str = "deviance", *, seed: Any = 0) -> NDArray:
+def residuals(fit: BaseFit, kind: str = "deviance", *, seed: Seed = 0) -> NDArray:
     """`"deviance"`, `"pearson"`, `"response"` or `"quantile"` residuals, `(n, *batch)`.
 
-    Quantile residuals are standard normal under the model, even for small counts, where `seed`
-    spreads each over its step of the distribution function. In the ordinal and multinomial
+    Quantile residuals, Φ⁻¹(F(y)) (Dunn and Smyth 1996), are standard normal under the model, even
+    for small counts, where `seed` spreads each over its step of F. In the ordinal and multinomial
     families, Pearson and response residuals have the classes on a last axis.
     """
     kinds = {"deviance": _deviance, "pearson": _pearson, "response": _response, "quantile": None}
     if (work := choose("kind", kind, kinds)) is not None:
         return _by_row(fit, work)
     require_distribution("kind", fit.problem.family)
-    jitter = generator(read_seed(seed), Stream.JITTER).random(fit.problem.observations.y.shape)
+    shape = (fit.problem.n_members, fit.problem.n_rows)
+    jitter = generator(read_seed(seed), Stream.JITTER).random(shape)
     return _by_row(fit, _quantile, fit.dispersion.reshape(-1), jitter)
 
 
 def _influence(problem: Problem, solution: Solution) -> tuple[NDArray, NDArray]:
-    """Each row's leverage, and the squared length of its score; at the family's fitted shapes."""
+    """Each row's leverage, and its score's squared length, with auxiliary parameters held."""
     problem, solution = as_fitted(problem, solution)
     if problem.parameters.n_hidden:
         root = information_root(problem, solution, holds_auxiliary=True)
     else:
         root = measures.unit_root(problem, solution)
-    slopes = root.swapaxes(1, 2)[:, None] @ channel_slopes(problem, solution.theta)
-    spread = np.einsum("mcpn,mdpn->mncd", slopes, slopes)
+    jacobian = whitened_jacobian(problem, solution.theta, root)
+    spread = np.einsum("mcpn,mdpn->mncd", jacobian, jacobian)
     score, information = row_terms(problem, solution)
     return (spread * information).sum((2, 3)), np.einsum("mnc,mncd,mnd->mn", score, spread, score)
 
@@ -100,11 +105,15 @@ def leverage(fit: BaseFit) -> NDArray:
 
 
 def cooks_distance(fit: BaseFit) -> NDArray:
-    """About how far the estimates would move without each row, `(n, *batch)`, as in R."""
+    """About how far the estimates would move without each row, `(n, *batch)`, as in R.
+
+    It is Pregibon's (1981) one-step form of Cook's distance, r² h / (p φ (1 - h)²), for Pearson's
+    residual r and the leverage h.
+    """
 
     def work(problem: Problem, solution: Solution, scale: NDArray) -> NDArray:
         hat, length = _influence(problem, solution)
-        return length / np.where(hat < 1 - 1e-10, 1 - hat, np.nan) ** 2 / scale[:, None]
+        return length / np.where(hat < _FULL_LEVERAGE, 1 - hat, np.nan) ** 2 / scale[:, None]
 
     n_coefficients = fit.parameter_costs[:, fit.problem.parameters.n_hidden :].sum(1)
     return _by_row(fit, work, n_coefficients * fit.dispersion.reshape(-1), is_wide=True)

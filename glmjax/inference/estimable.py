@@ -1,7 +1,7 @@
 """What the rows in use determine, where some columns are combinations of the others.
 
-A combination of coefficients is estimable if it is orthogonal to the design's null space. A cell
-with no data, or a level that a fold or a replicate lacks, gives rows that are not.
+A combination of coefficients is estimable if it is orthogonal to the design's null space (Searle
+1971). A cell with no data, or a level that a fold or a replicate lacks, gives rows that are not.
 """
 
 from collections.abc import Iterator

@@ -1,4 +1,8 @@
-"""Likelihood ratio tests, by the asymptotic law where it holds and by simulation where not."""
+"""Likelihood ratio tests, by the asymptotic law where it holds and by simulation where not.
+
+Twice the log of the ratio is χ² (Wilks 1938), unless the null leaves a parameter unidentified
+(Davies 1977) or lies on a bound (Self and Liang 1987).
+"""
 
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
@@ -10,15 +14,17 @@ from ..families.exponential import special
 from ..problem.arrays import numeric
 from ..problem.problem import Problem
 from . import measures
-from .arguments import Scheduling, read_count, read_schedule, read_seed
+from .arguments import Scheduling, Seed, read_count, read_schedule, read_seed
 from .base import BaseFit
 from .nesting import examine_null, require_comparable
-from .nulls import can_permute, fill_statistics, ratio_statistic
+from .nulls import NO_DROP, can_permute, fill_statistics, ratio_statistic
 from .record import Record
 from .robust import rao_scott
 from .sandwich import HAC, Cluster, is_robust
 
-_SIMULATIONS = 999
+_SIMULATIONS = 999  # p-values are then whole thousandths
+_TIE = 1e-7  # a relative difference that two runs of the optimiser may leave
+_SAME_LOSS = 1e-9  # relative; two ways to write one model agree to this
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,20 +57,23 @@ def asymptotic_pvalue(fit: BaseFit, drop: NDArray, df: NDArray) -> NDArray:
     """Of drops in deviance, with the members last: F where `fit` estimates the dispersion."""
     df, drop = np.where(df > 0, df, np.nan), np.maximum(drop, 0)
     dispersion, df_resid = fit.dispersion.reshape(-1), fit.df_resid.reshape(-1)
-    ratio = np.where(drop <= 1e-9 * dispersion, 0.0, drop / df / dispersion)
+    ratio = np.where(drop <= NO_DROP * dispersion, 0.0, drop / df / dispersion)
     by_ratio = special().fdtrc(df, df_resid, ratio)
     return np.where(fit.problem.estimates_dispersion, by_ratio, special().chdtrc(df, drop))
 
 
 def counted_pvalue(statistic: NDArray, null: NDArray, scale: NDArray | float) -> NDArray:
-    """(1 + exceedances)/(1 + n). A tie to within rounding, on that `scale`, exceeds."""
-    least = statistic - 1e-7 * (np.abs(statistic) + scale)
+    """The Monte Carlo p-value, (1 + exceedances)/(1 + n) (Phipson and Smyth 2010).
+
+    A tie to within rounding, on that `scale`, exceeds.
+    """
+    least = statistic - _TIE * (np.abs(statistic) + scale)
     pvalue = (1 + (~(null < least[:, None])).sum(1)) / (1 + null.shape[1])
     return np.where(np.isnan(statistic), np.nan, pvalue)
 
 
 def constant_fit(fit: BaseFit) -> BaseFit:
-    """The fit of a constant mean to the same observations, with shapes of its own."""
+    """The fit of a constant mean to the same observations, with its own auxiliary parameters."""
     problem = fit.problem
     solution = measures.over_members(
         lambda p, _: measures.constant_fit(p)[1], problem, fit.solution
@@ -74,7 +83,7 @@ def constant_fit(fit: BaseFit) -> BaseFit:
     return replace(fit, problem=constant, solution=solution)
 
 
-def _is_same_noise(small: Problem, large: Problem) -> bool:
+def _is_same_likelihood(small: Problem, large: Problem) -> bool:
     pairs = [[getattr(p.observations, n) for p in (small, large)] for n in ("offset", "exposure")]
     return small.family == large.family and all(np.array_equal(*pair) for pair in pairs)
 
@@ -83,7 +92,9 @@ def _is_constant(fit: BaseFit) -> bool:
     """Whether it is the best constant mean, however that was written."""
     if fit.problem.penalty is not None or fit.problem.firth:
         return False
-    return np.allclose(fit.totals.loss, constant_fit(fit).totals.loss, rtol=1e-9, equal_nan=True)
+    return np.allclose(
+        fit.totals.loss, constant_fit(fit).totals.loss, rtol=_SAME_LOSS, equal_nan=True
+    )
 
 
 def lrt(
@@ -91,7 +102,7 @@ def lrt(
     large: BaseFit | None = None,
     *,
     simulate: int | bool | None = None,
-    seed: Any = 0,
+    seed: Seed = 0,
     **scheduling: Unpack[Scheduling],
 ) -> Test:
     """Test a fit against a smaller one nested in it, or one fit against a constant mean.
@@ -141,7 +152,7 @@ def lrt(
         method, statistic = "Rao-Scott", np.where(simulated, statistic, adjusted)
     failed = np.zeros(len(df))
     if simulated.any():
-        if not is_constant and _is_same_noise(small.problem, problem) and _is_constant(small):
+        if not is_constant and _is_same_likelihood(small.problem, problem) and _is_constant(small):
             is_constant, small = True, constant_fit(large)
         permuted, null = simulated & is_constant & can_permute(large), np.full((len(df), n), np.nan)
         for permutes, members in [(True, permuted), (False, simulated & ~permuted)]:
@@ -155,14 +166,15 @@ def lrt(
 
 
 def fdr(pvalues: Any) -> NDArray:
-    """Benjamini and Hochberg's adjusted p-values, over all entries that are not NaN.
+    """Benjamini and Hochberg's (1995) adjusted p-values, over all entries that are not NaN.
 
     Calling those at or below q discoveries keeps the expected share of false ones within q.
     """
+    from scipy.stats import false_discovery_control
+
     values = numeric(pvalues, "pvalues").astype(float)
     if ((values < 0) | (values > 1)).any():
         raise ValueError("pvalues: expected values between 0 and 1, or NaN")
-    order = np.argsort(values, axis=None)[: np.count_nonzero(~np.isnan(values))]
-    scaled = values.flat[order] * len(order) / np.arange(1, len(order) + 1)
-    values.flat[order] = np.minimum.accumulate(scaled[::-1])[::-1]
+    is_known = ~np.isnan(values)
+    values[is_known] = false_discovery_control(values[is_known])
     return values[()]

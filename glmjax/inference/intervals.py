@@ -1,7 +1,7 @@
-"""Wald intervals for the parameters, and bands for the mean."""
+"""Wald intervals, estimate ± quantile x standard error, for the parameters and for the mean."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 import jax
@@ -23,9 +23,11 @@ from .covariance import as_fitted, cov_root
 from .limits import clipped, limits
 from .prediction import at, eta_at
 from .profile import profile_limits
-from .slopes import channel_slopes
+from .scores import channel_jacobian
 
 _SIDES = np.array([-1.0, 1.0])
+_UNINFORMED = 1e100  # a root holds more than this only where there is no information at all
+_NUDGE = 1e-6  # of η: a step that shows whether the link rises or falls, yet crosses no pole
 
 
 def confint(
@@ -33,7 +35,7 @@ def confint(
     level: float = 0.95,
     method: str | None = None,
     *,
-    params: Any = None,
+    params: str | Iterable[str] | None = None,
     **scheduling: Unpack[Scheduling],
 ) -> Mapping[str, NDArray]:
     """Confidence intervals by name, each `(*batch, *shape, 2)`.
@@ -101,10 +103,10 @@ def predict_interval(
         root = cov_root(*as_fitted(old, solution), dispersion[members], fit.cov_kind)
         eta = eta_at(fit, part, solution, members)
         if solution.working is None:
-            slopes = channel_slopes(part, solution.theta)
+            jacobian = channel_jacobian(part, solution.theta)
         else:
-            slopes = _field_slopes(old, solution, part)
-        reach = (quantile[members, None, None] * root).swapaxes(1, 2)[:, None] @ slopes
+            jacobian = _field_jacobian(old, solution, part)
+        reach = (quantile[members, None, None] * root).swapaxes(1, 2)[:, None] @ jacobian
         band = _class_band if part.family.is_categorical else _mean_band
         return band(part, solution, eta, reach)
 
@@ -112,7 +114,7 @@ def predict_interval(
     return fit.by_row(measures.over_members(work, new, fit.solution, members, is_wide=True))
 
 
-def _field_slopes(old: Problem, solution: Solution, new: Problem) -> NDArray:
+def _field_jacobian(old: Problem, solution: Solution, new: Problem) -> NDArray:
     """The predictor is linear in a place field's working coefficients."""
     size = old.parameters.size
     units = [solution._replace(working=np.tile(unit, (new.n_members, 1))) for unit in np.eye(size)]
@@ -123,10 +125,10 @@ def _mean_band(problem: Problem, solution: Solution, eta: NDArray, reach: NDArra
     """`reach` is (members, channels, independent directions, rows)."""
     floor, ceiling = problem.family.mean_range
     half = np.linalg.norm(reach[:, -1:], axis=2)
-    half[half > 1e100] = np.inf  # what the engine gives for no information at all
+    half[half > _UNINFORMED] = np.inf
     mean, below, above, near = (
         measures.predicted(problem, solution.theta, at)
-        for at in (eta, eta - half, eta + half, eta + np.minimum(half, 1e-6 * np.abs(eta)))
+        for at in (eta, eta - half, eta + half, eta + np.minimum(half, _NUDGE * np.abs(eta)))
     )
     low, high = np.where(near < mean, [above, below], [below, above])
     # An end that has crossed a pole or left the link's domain sets no limit.
@@ -149,6 +151,6 @@ def _class_logits(
 
 def _class_band(problem: Problem, solution: Solution, eta: NDArray, reach: NDArray) -> NDArray:
     """On the scale of each class's log odds."""
-    logits, slopes = measures.on_rows(_class_logits, problem, solution, eta)
-    half = np.linalg.norm(np.einsum("mnkc,mcpn->mnkp", slopes, reach), axis=-1)
+    logits, jacobian = measures.on_rows(_class_logits, problem, solution, eta)
+    half = np.linalg.norm(np.einsum("mnkc,mcpn->mnkp", jacobian, reach), axis=-1)
     return special().expit(logits[..., None] + half[..., None] * _SIDES)

@@ -1,14 +1,14 @@
 """Where a parameter can lie: between its bounds, or on a circle."""
 
-from typing import Any
-
 import numpy as np
 
 from .._types import NDArray
 from ..problem.parameters import POSITIVE, Parameters
 
+_WHOLE_TURN = 1 - 1e-12  # of a period, allowing for the rounding of the bounds
 
-def nearest_turn(theta: NDArray, centre: Any, period: Any) -> NDArray:
+
+def nearest_turn(theta: NDArray, centre: NDArray, period: NDArray) -> NDArray:
     """`theta` with each angle moved by whole periods to within half of one from `centre`."""
     if not np.any(period):
         return theta
@@ -35,7 +35,7 @@ def limits(parameters: Parameters, theta: NDArray) -> NDArray:
     period, shift = parameters.period, theta - within_bounds(parameters, theta)
     lower = np.where(parameters.lower == POSITIVE, 0.0, parameters.lower) + shift
     upper = parameters.upper + shift
-    is_circle = (period > 0) & (upper - lower >= period * (1 - 1e-12))
+    is_circle = (period > 0) & (upper - lower >= period * _WHOLE_TURN)
     lower = np.where(is_circle, theta - period / 2, lower)
     return np.stack([lower, np.where(is_circle, theta + period / 2, upper)], axis=-1)
 

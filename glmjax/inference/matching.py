@@ -1,4 +1,4 @@
-"""Refits relabelled so that their peaks correspond to the estimate's."""
+"""Label switching undone: refits relabelled so that their peaks correspond to the estimate's."""
 
 import itertools
 from dataclasses import replace
@@ -12,7 +12,7 @@ from .limits import nearest_turn
 
 
 def matched(problem: Problem, theta: NDArray, runaway: NDArray) -> tuple[NDArray, NDArray]:
-    """Each refit and its flags, with exchangeable groups nearest to those of `problem.hint`."""
+    """Each refit and its flags, with exchangeable groups nearest to those of the warm start."""
     for symmetry in symmetries(problem):
         theta, order = symmetry.relabelled(problem, theta, _nearest(problem, symmetry, theta))
         runaway = np.take_along_axis(runaway, order, 1)
@@ -20,7 +20,7 @@ def matched(problem: Problem, theta: NDArray, runaway: NDArray) -> tuple[NDArray
 
 
 def within_lobes(problem: Problem) -> Problem:
-    """With each angle that a swap would turn kept within a quarter of its period from the hint."""
+    """With each angle that a swap would turn kept within a quarter period of its warm start."""
     model, parameters = problem.predictor.model, problem.parameters
     if model is None or not model.turning:
         return problem
@@ -46,11 +46,8 @@ def _nearest(problem: Problem, symmetry: Symmetry, theta: NDArray) -> NDArray:
         angle = 2 * np.pi * (theta - problem.warm_start)[:, turning] / period[turning]
         return np.where(np.cos(angle).sum(1, keepdims=True) < 0, [1, 0], [0, 1])
     rankings = np.array(list(itertools.permutations(range(len(index)))))
-    found, estimate, period = (
-        theta[:, index[rankings]],
-        problem.warm_start[:, None, index],
-        period[index],
-    )
+    found, estimate = theta[:, index[rankings]], problem.warm_start[:, None, index]
+    period = period[index]
     gap = np.abs(nearest_turn(found, estimate, period) - estimate)
     if period.any():  # by place on the circle, where a taller peak has more say
         say = np.abs(theta[:, symmetry.leading[rankings]]).sum(-1, keepdims=True)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,7 +25,11 @@ from ..problem.predictor import Predictor
 from ..problem.problem import Problem
 from ..runtime.schedule import LOCAL, run_here, split
 
-_CHUNK_OBSERVATIONS = 2**20
+Result = TypeVar("Result", bound=Any)
+
+TINY = 1e-300  # a floor for a divisor that may be zero
+_CHUNK_OBSERVATIONS = 2**20  # 8 MB an array, which bounds the memory that a thread takes
+_LEAST_CHUNK = 2**16  # observations; fewer are not worth a thread
 _FEW_OBSERVATIONS = 2**14  # NumPy is done with these before a compiled program has started
 
 
@@ -39,8 +43,8 @@ class Totals(NamedTuple):
 
 
 def over_members(
-    work: Callable[..., Any], problem: Problem, *records: Any, is_wide: bool = False
-) -> Any:
+    work: Callable[..., Result], problem: Problem, *records: Any, is_wide: bool = False
+) -> Result:
     """`work(problem, *records)` on chunks of members that fit in memory, its results joined.
 
     Records and results are arrays or named tuples of them. Work that `is_wide` holds a number for
@@ -52,12 +56,14 @@ def over_members(
         return work(problem.take(members), *parts)
 
     size = max(problem.n_rows, 1) * (problem.parameters.size if is_wide else 1)
-    chunks = split(problem.n_members, max(_CHUNK_OBSERVATIONS // size, 1), max(2**16 // size, 1))
+    chunks = split(
+        problem.n_members, max(_CHUNK_OBSERVATIONS // size, 1), max(_LEAST_CHUNK // size, 1)
+    )
     if len(chunks) == 1:
         return run_here(lambda *_: work(problem, *records), None, None)
     parts = LOCAL.map(on_chunk, None, chunks)
     if isinstance(first := next(parts), tuple):
-        return join([first, *parts])
+        return cast(Result, join([first, *parts]))
     # Filled as the chunks arrive, since a value for each row is too much to hold twice.
     whole = np.empty_like(first, shape=(problem.n_members, *first.shape[1:]))
     for members, part in zip(chunks, chain([first], parts), strict=True):
@@ -99,7 +105,10 @@ def _loss(likelihood: Likelihood, rows: Rows, auxiliary: Array, eta: Array) -> A
     return likelihood.family.loss(rows.y, likelihood.mean(rows, eta), auxiliary)
 
 
-def _summands(*arguments: Any) -> tuple[Array, Array, Array]:
+def _summands(
+    likelihood: Likelihood, rows: Rows, auxiliary: Array, eta: Array
+) -> tuple[Array, Array, Array]:
+    arguments = (likelihood, rows, auxiliary, eta)
     return _deviance(*arguments), _pearson(*arguments) ** 2, _loss(*arguments)
 
 
@@ -114,7 +123,9 @@ def _takes_numpy(problem: Problem) -> bool:
     return problem.family.takes_numpy and problem.link.is_builtin
 
 
-def _own_rows(problem: Problem, solution: Solution, eta: NDArray | None) -> tuple[Any, ...]:
+def _own_rows(
+    problem: Problem, solution: Solution, eta: NDArray | None
+) -> tuple[Likelihood, Rows, NDArray, NDArray]:
     """The arguments of `over_rows` that follow the function."""
     observations = problem.observations
     rows = Rows(problem.sample.y, None, observations.offset, observations.exposure)
@@ -231,11 +242,9 @@ def constant_link(problem: Problem) -> Link:
 
 
 def constant_fit(problem: Problem, theta: NDArray | None = None) -> tuple[Problem, Solution]:
-    """The best constant mean, with the family's shapes held at those in `theta` if it is given."""
-    null, split = (
-        replace(constant_problem(problem), link=constant_link(problem)),
-        problem.n_auxiliary,
-    )
+    """The best constant mean, with the auxiliary parameters held as in `theta` if it is given."""
+    null = replace(constant_problem(problem), link=constant_link(problem))
+    split = problem.n_auxiliary
     if problem.family.pools_rows and problem.rows.offset is None and problem.rows.exposure is None:
         solution = Solution.empty(problem.n_members, 1, Status.CONVERGED)
         solution.theta[:, 0], solution.root[:] = problem.mean_response, 1.0  # never reported
@@ -261,7 +270,7 @@ def null_totals(
     has_level = family.is_categorical and family.auxiliary
     level = np.zeros((problem.n_members, family.n_predictors))
     if not predictor.is_linear or predictor.has_intercept or has_level:
-        # Deviances compare only at the same shapes.
+        # Deviances compare only at the same auxiliary parameters.
         theta = solution.theta if family.has_saturated_model else None
         problem, solution = constant_fit(problem, theta)
         level = level if has_level else solution.theta[:, problem.n_auxiliary :]
@@ -291,7 +300,11 @@ def _less_absent_classes(problem: Problem, n_classes: int, cost: NDArray) -> NDA
 
 
 def degrees_of_freedom(problem: Problem, solution: Solution) -> NDArray:
-    """What each estimated parameter costs, (members, size): 1, or less under a penalty."""
+    """What each estimated parameter costs, (members, size): 1, or less under a penalty.
+
+    Under a quadratic penalty S it is the diagonal of I - (H + S)⁻¹S, for the information H (Hastie
+    and Tibshirani 1990). A lasso counts those that are not zero (Zou, Hastie and Tibshirani 2007).
+    """
     cost = (~problem.parameters.is_fixed & ~solution.dropped).astype(float)
     if (penalty := problem.penalty) is None:
         if isinstance(problem.family, Categorical):

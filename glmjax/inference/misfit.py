@@ -12,11 +12,15 @@ from ..problem.problem import Problem
 from . import measures
 
 LACK_OF_FIT = 1e-3  # a level that leaves one false alarm in a recording of a thousand
-_FEWEST_BLOCKS = 10
+_FEWEST_BLOCKS = 10  # fewer give no usable variance
+_GROWTH = 4  # each block length is this many times the last
 _DEPENDENT = 2.0  # variance ratio; from here standard errors are 30% or more too small
 _DEPENDENCE_LEVEL = 1e-4  # strict, as several block lengths are tried on each of many members
 _MOST_OF_IT = 0.75  # of the excess of Pearson's statistic, which wild rows must account for
 _WILD = 25.0  # a squared Pearson residual of five standard deviations
+_WILD_ROWS = 20  # a wild row adds at least one over this to the dispersion
+_HANDFUL, _RARE = 5, 1000  # more wild rows than five, and than one in a thousand, are a heavy tail
+_EXACT_FIT = 1e-12  # of the responses' variance: a scatter that is only rounding error
 
 
 class Misfit(NamedTuple):
@@ -82,10 +86,10 @@ def _dependence(errors: NDArray) -> NDArray:
     For independent rows that is about χ²/df, whatever their variances.
     """
     found, sums, squares = np.ones(len(errors)), errors, errors**2
-    while sums.shape[1] >= 4 * _FEWEST_BLOCKS:
-        end = sums.shape[1] // 4 * 4
+    while sums.shape[1] >= _GROWTH * _FEWEST_BLOCKS:
+        end = sums.shape[1] // _GROWTH * _GROWTH
         sums, squares = (
-            np.einsum("mbk->mb", v[:, :end].reshape(len(v), -1, 4)) for v in (sums, squares)
+            np.einsum("mbk->mb", v[:, :end].reshape(len(v), -1, _GROWTH)) for v in (sums, squares)
         )
         total = squares.sum(1)
         ratio, df = np.vecdot(sums, sums) / total, total**2 / np.vecdot(squares, squares)
@@ -96,7 +100,10 @@ def _dependence(errors: NDArray) -> NDArray:
 
 
 def _lack_of_fit(problem: Problem, errors: NDArray, n_params: NDArray) -> NDArray:
-    """(2, members): the F test of lack of fit against pure error, on Pearson's residuals."""
+    """(2, members): the F test of lack of fit against pure error (Draper and Smith 1998).
+
+    It compares Pearson's residuals between and within the groups of rows with equal x.
+    """
     predictor, family = problem.predictor, problem.family
     if not (predictor.is_linear or predictor.is_shared):
         each = np.arange(problem.n_members)[:, None]
@@ -112,8 +119,8 @@ def _lack_of_fit(problem: Problem, errors: NDArray, n_params: NDArray) -> NDArra
     within = (np.vecdot(errors**2, count) - between) / df_within
     if not family.estimates_dispersion:
         within = np.maximum(within, 1.0)
-    else:  # without noise there is only rounding to compare
-        within = np.where(within > 1e-12 * problem.dispersion_guess, within, np.nan)
+    else:  # an exact fit leaves only rounding error to compare
+        within = np.where(within > _EXACT_FIT * problem.dispersion_guess, within, np.nan)
     statistic = np.where((df > 0) & (df_within > 0), between / df / within, np.nan)
     pvalue = np.where(np.isnan(statistic), np.nan, 1.0)
     if (statistic > 1).any():
@@ -127,7 +134,7 @@ def _wild_rows(problem: Problem, squares: NDArray, df: NDArray) -> tuple[NDArray
     Each is far out, and adds 0.05 to the dispersion. A rare event in a long recording adds less.
     """
     n_rows, total = problem.observations.used.sum(1), squares.sum(1)
-    is_wild = squares > np.maximum(_WILD, n_rows / 20)[:, None]
+    is_wild = squares > np.maximum(_WILD, n_rows / _WILD_ROWS)[:, None]
     count, wild = is_wild.sum(1), squares.sum(1, where=is_wild)
-    is_cause = (count <= np.maximum(5, n_rows / 1000)) & (wild > _MOST_OF_IT * (total - df))
+    is_cause = (count <= np.maximum(_HANDFUL, n_rows / _RARE)) & (wild > _MOST_OF_IT * (total - df))
     return count * is_cause, np.where(is_cause, squares.sum(1, where=~is_wild), total)

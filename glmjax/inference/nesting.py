@@ -17,6 +17,14 @@ from .base import BaseFit, require_fit
 from .limits import limits
 from .simulation import as_responses, fitted_distribution
 
+_BETTER_LOSS = 1e-3  # a nested model cannot beat the larger by more than the optimiser's slack
+# The scaled deviance that a model may leave on means that it contains. A curve may only near them.
+_APART_LINEAR, _APART_CURVED = 1e-4, 1e-2
+_SQUARED_ROUNDING = 1e-18  # of Σ μ²: what is left of a Gaussian deviance that should be zero
+_ON_BOUND = 1e-6  # a squared distance in standard errors, too small for any test to tell
+_SINGULAR = 1e6  # a variance so many times that at the estimate marks an unidentified parameter
+_OUTSIDE_SPAN = 1e-6  # of η's length: a residual from the columns that is more than rounding
+
 
 def _n_free(problem: Problem) -> NDArray:
     return (~problem.parameters.is_fixed).sum(1)
@@ -64,7 +72,7 @@ def examine_null(small: BaseFit, large: BaseFit, is_constant: bool) -> NDArray:
         is_apart, is_irregular = measures.over_members(work, problem, large.solution, members).T
     else:
         is_apart = _is_outside_columns(small, large) | (
-            small.totals.loss < large.totals.loss - 1e-3
+            small.totals.loss < large.totals.loss - _BETTER_LOSS
         )
         is_bounded = (limited & ~problem.parameters.is_fixed[:, problem.n_auxiliary :]).any(1)
         is_irregular = is_bounded | (not is_linear)
@@ -85,29 +93,35 @@ def _probe(
     dispersion: NDArray,
     is_linear: bool,
 ) -> NDArray:
-    """Fit the large model to the null's means without noise, to see where the null lies in it.
+    """Fit the large model to the null's exact means, to see where the null lies in it.
 
     Returns (members, 2): whether it lies outside, and whether on a bound or at a singularity.
     """
     fitted, is_known = fitted_distribution(small, null, np.ones(small.n_members))
     y, parameters = as_responses(small, fitted.mean, is_known), large.parameters
     if large.n_auxiliary:
-        is_shape = np.arange(parameters.size) < large.n_auxiliary
-        parameters = parameters.holding(is_shape, np.nan_to_num(estimate.theta))
+        is_auxiliary = np.arange(parameters.size) < large.n_auxiliary
+        parameters = parameters.holding(is_auxiliary, np.nan_to_num(estimate.theta))
     exact = replace(large, observations=replace(large.observations, y=y), parameters=parameters)
     found = solve(exact)
     totals = measures.totals(exact, found)
-    rounding = 1e-18 * np.vecdot(fitted.weight, fitted.mean**2) * (large.family.name == "gaussian")
-    is_apart = totals.deviance > (1e-4 if is_linear else 1e-2) * dispersion + rounding
+    rounding = (
+        _SQUARED_ROUNDING
+        * np.vecdot(fitted.weight, fitted.mean**2)
+        * (large.family.name == "gaussian")
+    )
+    is_apart = (
+        totals.deviance > (_APART_LINEAR if is_linear else _APART_CURVED) * dispersion + rounding
+    )
 
     variance, is_free = diagonal(measures.unit_cov(exact, found)), ~parameters.is_fixed
     room = np.abs(limits(parameters, found.theta) - found.theta[..., None]).min(-1)
-    on_bound = (room**2 < 1e-6 * variance * dispersion[:, None]) & ~found.undetermined
+    on_bound = (room**2 < _ON_BOUND * variance * dispersion[:, None]) & ~found.undetermined
     is_irregular = (is_free & (on_bound | found.at_bound)).any(1)
     if not is_linear:
         is_irregular |= found.status != Status.CONVERGED
         usual = diagonal(measures.unit_cov(large, estimate))
-        is_irregular |= (is_free & ~(variance <= 1e6 * usual)).any(1)
+        is_irregular |= (is_free & ~(variance <= _SINGULAR * usual)).any(1)
     return np.column_stack([is_apart, is_irregular])
 
 
@@ -124,4 +138,4 @@ def _is_outside_columns(small: BaseFit, large: BaseFit) -> NDArray:
     left = np.linalg.norm(eta - eta @ basis @ basis.T, axis=1)
     is_flat = np.ptp(eta, axis=1) == 0
     has_other_link = small.problem.link.name != large.problem.link.name
-    return ~is_flat & (has_other_link | (left > 1e-6 * np.linalg.norm(eta, axis=1)))
+    return ~is_flat & (has_other_link | (left > _OUTSIDE_SPAN * np.linalg.norm(eta, axis=1)))

@@ -20,10 +20,11 @@ from .simulation import draw_replicates, fitted_distribution, single_draws
 _FEWEST_PERMUTED = 6  # rows; fewer have too few orders for a p-value of 0.05
 _FEW = 20  # rows; too few to show overdispersion, and permuting them costs much power
 _SUSPECT = 0.05  # the p-value of Pearson's statistic below which the family is not trusted
+NO_DROP = 1e-9  # of the dispersion: a drop in deviance that is only rounding error
 
 
 def ratio_statistic(large: Problem, drop: NDArray, df: NDArray, dispersion: NDArray) -> NDArray:
-    drop = np.where(np.abs(drop) < 1e-9 * dispersion, 0.0, drop)
+    drop = np.where(np.abs(drop) < NO_DROP * dispersion, 0.0, drop)
     if not large.family.estimates_dispersion:
         return drop
     return np.where(drop == 0, 0.0, drop / np.where(df > 0, df, np.nan) / dispersion)

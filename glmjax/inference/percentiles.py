@@ -1,7 +1,10 @@
-"""Intervals from replicates: percentile, basic and BCa."""
+"""Intervals from replicates: percentile, basic (Davison and Hinkley 1997) and BCa (Efron 1987).
+
+BCa reads the replicates' quantiles at Φ(z₀ + (z₀ + z)/(1 - a (z₀ + z))), for the normal quantile z,
+the bias correction z₀ and the acceleration a.
+"""
 
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +18,9 @@ from ..problem.problem import Problem
 from . import measures
 from .base import BaseFit
 from .sandwich import group_totals
-from .slopes import in_parameters, row_scores
+from .scores import in_parameters, row_scores
+
+_NEAR_POLE = 1e-9  # past its pole BCa's formula would turn back, so the end stays at the extreme
 
 
 def standard_error(replicates: NDArray) -> NDArray:
@@ -33,7 +38,7 @@ def interval(
     runaway: NDArray | None,
     level: float,
     method: str,
-    acceleration: Any,
+    acceleration: NDArray,
 ) -> NDArray:
     """From replicates on a last axis. An end that falls on one that ran away is open."""
     count = (~np.isnan(replicates)).sum(-1, keepdims=True)
@@ -42,7 +47,7 @@ def interval(
         below = ((replicates < estimate).sum(-1) + (replicates <= estimate).sum(-1))[..., None] / 2
         bias = special().ndtri(np.clip(below, 0.5, count - 0.5) / count)
         z = bias + special().ndtri(shares)
-        shares = special().ndtr(bias + z / np.maximum(1 - acceleration[..., None] * z, 1e-9))
+        shares = special().ndtr(bias + z / np.maximum(1 - acceleration[..., None] * z, _NEAR_POLE))
     place = np.nan_to_num(shares * np.maximum(count - 1, 0))
     ordered = np.sort(replicates, axis=-1)
     low, high = (np.take_along_axis(ordered, f(place).astype(int), -1) for f in (np.floor, np.ceil))
@@ -71,13 +76,18 @@ def acceleration(
     return np.nan_to_num(skewness / 6, posinf=0.0, neginf=0.0)
 
 
-def _skewness(influence: NDArray, count: Any, own: Any = 1.0) -> NDArray:
+def _skewness(influence: NDArray, count: NDArray | float, own: NDArray | float = 1.0) -> NDArray:
     influence = influence / np.abs(influence).max(-1, keepdims=True)
     return (count * own * influence**3).sum(-1) / (count * influence**2).sum(-1) ** 1.5
 
 
 def _sample_skewness(
-    problem: Problem, solution: Solution, along: NDArray, root: NDArray, _: NDArray, groups: Any
+    problem: Problem,
+    solution: Solution,
+    along: NDArray,
+    root: NDArray,
+    _: NDArray,
+    groups: NDArray | None,
 ) -> NDArray:
     influence, count = along @ (root @ row_scores(problem, solution)), problem.sample.count[:, None]
     if groups is None:
@@ -94,8 +104,8 @@ def _score_moments(
         mean = likelihood.mean(rows, eta)
         return mean.value, likelihood.family.variance(mean, auxiliary)
 
-    (_, variance), (slope, growth) = jax.jvp(moments, (eta,), (jnp.ones_like(eta),))
-    return slope / jnp.sqrt(variance), growth / slope / jnp.sqrt(variance)
+    (_, variance), (d_mean, d_variance) = jax.jvp(moments, (eta,), (jnp.ones_like(eta),))
+    return d_mean / jnp.sqrt(variance), d_variance / d_mean / jnp.sqrt(variance)
 
 
 def _model_skewness(

@@ -7,6 +7,7 @@ from ..problem.problem import Problem
 from .replicates import Job
 
 WITH_Y = ("weights", "trials", "offset", "exposure")  # belong to a response, wherever it goes
+_ALIKE = 1e-6  # relative; equal durations differ by this much once they have been float32
 
 
 def are_exchangeable(problem: Problem) -> NDArray:
@@ -16,7 +17,7 @@ def are_exchangeable(problem: Problem) -> NDArray:
         if (values := getattr(observations, name)) is not None:
             values = np.where(observations.used, values, np.nan)
             low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
-            are_alike &= np.isclose(low, high, rtol=1e-6, atol=0)
+            are_alike &= np.isclose(low, high, rtol=_ALIKE, atol=0)
     return are_alike
 
 

@@ -1,12 +1,12 @@
 """Profile likelihoods: hold one parameter, refit the rest, and find where the loss has risen.
 
 Every member, parameter and side is a walk away from the estimate, and each step of all the
-walks is one batch.
+walks is one batch. The root of the rise in scaled deviance is Bates and Watts's (1988) profile t.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
@@ -20,6 +20,10 @@ from .record import Record
 from .replicates import members_per_job
 from .robust import profile_dispersions
 from .walks import Plan, Walks
+
+_OPEN_REACH = 3  # Wald half-widths over which a profile with no limit is traced
+_PAST_CUTOFF = 1.001  # a trace that ends this far above the cutoff has missed the limit's branch
+_FEWEST_PROFILES, _MOST_PROFILES = 8, 1024  # in a job: enough to batch, few enough to share out
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -50,13 +54,13 @@ def _work(plan: Plan, job: tuple[NDArray, NDArray]) -> tuple[NDArray, NDArray]:
     if not plan.n_points:
         moves = walks.value(every, limit) - walks.estimate
         return moves.reshape(-1, 2), np.empty((len(job[0]), 0))
-    reach = np.where(np.isfinite(limit), limit, 3 * walks.quantile * walks.scale)
+    reach = np.where(np.isfinite(limit), limit, _OPEN_REACH * walks.quantile * walks.scale)
     distances = np.outer(np.minimum(reach, walks.far), np.linspace(0, 1, plan.n_points + 1))
     rises, outermost = np.zeros(distances.shape), walks.theta
     walks.inner[:], walks.theta, walks.drift = 0.0, walks.origin.copy(), start
     rises[:, 1:] = walks.trace(every, distances[:, 1:])
     # A limit that lies on another branch is traced inwards too.
-    if len(other := every[np.isfinite(limit) & (rises[:, -1] > 1.001 * walks.quantile**2)]):
+    if len(other := every[np.isfinite(limit) & (rises[:, -1] > _PAST_CUTOFF * walks.quantile**2)]):
         walks.theta, walks.drift[:] = outermost, 0.0
         inwards = walks.trace(other, distances[other, :0:-1])
         rises[other, 1:] = np.fmin(rises[other, 1:], inwards[:, ::-1])
@@ -91,8 +95,11 @@ def _run(
         is_wanted &= ~solution.runaway
     member, entry = np.nonzero(is_wanted)
     if len(member):
-        most = max(min(members_per_job(problem, problem.n_rows) // 2, 1024), 1)
-        jobs = [(member[part], entry[part]) for part in schedule.split(len(member), most, 8)]
+        most = max(min(members_per_job(problem, problem.n_rows) // 2, _MOST_PROFILES), 1)
+        jobs = [
+            (member[part], entry[part])
+            for part in schedule.split(len(member), most, _FEWEST_PROFILES)
+        ]
         plan = Plan(problem, solution, dispersion, quantile, n_points)
         for job, (move, rise) in zip(jobs, schedule.map(_work, plan, jobs, "profile"), strict=True):
             moves[job], rises[job] = move, rise
@@ -115,7 +122,7 @@ def profile_limits(
 
 def profile(
     fit: BaseFit,
-    params: Any = None,
+    params: str | Iterable[str] | None = None,
     level: float = 0.99,
     points: int = 21,
     **scheduling: Unpack[Scheduling],

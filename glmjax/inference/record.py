@@ -29,6 +29,10 @@ class ByName(dict[str, NDArray]):
         groups = list(layout.groups.items())[n_hidden:]
         super().__init__({name: self._at(index) for name, index in groups})
 
+    def stacked(self, first: int) -> NDArray:
+        """The entries from position `first` on, along one axis."""
+        return self._values[..., first:, :] if self._has_ends else self._values[..., first:]
+
     def _at(self, index: NDArray | int) -> NDArray:
         index = index if np.ndim(index) else int(index)  # a view, not a copy
         values = self._values[..., index, :] if self._has_ends else self._values[..., index]

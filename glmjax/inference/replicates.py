@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
@@ -13,7 +13,8 @@ from ..problem.problem import Problem
 from ..runtime.schedule import Schedule
 
 _JOB_VALUES = 2**21  # the numbers that a job's data or covariances may hold
-_JOB_REPLICATES = 2**13
+_JOB_REPLICATES = 2**13  # larger jobs are no faster, and share out badly
+_FEWEST_SHARING, _FEWEST_OWN = 16, 2  # in a job; members that share x gain most from a batch
 _MOST_JOB_BREADTH = 2  # such a job fills an accelerator's largest chunk
 _BLOCK_VALUES, _BLOCK_REPLICATES = 2**17, 256  # changing these changes what a seed draws
 
@@ -58,7 +59,7 @@ class Job(NamedTuple):
             )
             yield rng, min(self.block, self.last - first)
 
-    def repeated(self, part: Problem, **observations: Any) -> Problem:
+    def repeated(self, part: Problem, **observations: NDArray) -> Problem:
         """`part`, which holds this job's members, once for each replicate."""
         stubs = dict.fromkeys(observations, np.empty((part.n_members, 0)))  # not worth repeating
         part = replace(part, observations=replace(part.observations, **stubs))
@@ -69,21 +70,34 @@ class Job(NamedTuple):
 def members_per_job(problem: Problem, n_rows: int) -> int:
     width = 1 + problem.predictor.own_width
     values = max(n_rows * width, problem.parameters.size**2)
-    return int(np.clip(_JOB_VALUES // values, 16 if width == 1 else 2, _JOB_REPLICATES))
+    return int(
+        np.clip(
+            _JOB_VALUES // values, _FEWEST_SHARING if width == 1 else _FEWEST_OWN, _JOB_REPLICATES
+        )
+    )
+
+
+class Replicable(Protocol):
+    @property
+    def problem(self) -> Problem: ...
+
+    @property
+    def is_pooled(self) -> bool:
+        """Whether a replicate is drawn with its equal rows merged."""
+
+
+Shared = TypeVar("Shared", bound=Replicable)
 
 
 def run_replicates(
-    work: Callable[[Any, Job], tuple[NDArray, ...]],
-    shared: Any,
+    work: Callable[[Shared, Job], tuple[NDArray, ...]],
+    shared: Shared,
     results: tuple[NDArray, ...],
     members: NDArray,
     schedule: Schedule,
     name: str,
 ) -> None:
-    """Fill `results`, which are (members, replicates, ...), from `work(shared, job)`.
-
-    `shared` has the `problem`, and says whether its replicates are drawn `is_pooled`.
-    """
+    """Fill `results`, which are (members, replicates, ...), from `work(shared, job)`."""
     if not len(members):
         return
     n, problem = results[0].shape[1], shared.problem

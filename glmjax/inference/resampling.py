@@ -27,6 +27,7 @@ from .simulation import (
 )
 
 _TOLERANCE = 1e-4  # a last Newton step of 0.01 standard errors leaves about its square
+_OFF_EDGE = 100  # a response may come this many times nearer than its mean to a forbidden edge
 _KEYWORDS = {
     "parametric": (),
     "cases": ("strata",),
@@ -60,7 +61,7 @@ class Resampling:
 
 @dataclass(frozen=True, eq=False)
 class Parametric(Resampling):
-    """The mean of equal rows is one draw from the same family, at their total weight."""
+    """Draws from the fitted family. The mean of equal rows is one draw, at their total weight."""
 
     is_isolated: NDArray
 
@@ -85,14 +86,14 @@ def _isolated(problem: Problem, solution: Solution, dispersion: NDArray) -> NDAr
     if not can_be_isolated(problem):
         return np.zeros(problem.n_members, bool)
 
-    def judge(part: Problem, solution: Solution, dispersion: NDArray) -> NDArray:
+    def check(part: Problem, solution: Solution, dispersion: NDArray) -> NDArray:
         part = pooled(part)
         fitted, is_known = fitted_distribution(part, solution, dispersion)
         y = as_responses(part, fitted.mean, is_known)
         expected = replace(part, observations=replace(part.observations, y=y))
         return are_isolated(expected, solution, dispersion)
 
-    return measures.over_members(judge, problem, solution, dispersion)
+    return measures.over_members(check, problem, solution, dispersion)
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,9 +115,14 @@ class Residual(Resampling):
         places = job.draw(lambda rng, count: rng.random((count, part.n_rows)), self.seed)
         drawn = errors[np.arange(len(n))[:, None], (places[:, None] * n).astype(int)]
         y = values.mean + np.sqrt(values.variance / part.sample.weight) * drawn
+        low: NDArray | float
+        high: NDArray | float
         low, high = part.family.mean_range
         if low == 0 and not part.family.reaches_edge:
-            low, high = values.mean / 100, high if high > 1 else 1 - (1 - values.mean) / 100
+            low, high = (
+                values.mean / _OFF_EDGE,
+                high if high > 1 else 1 - (1 - values.mean) / _OFF_EDGE,
+            )
         y = as_responses(part, np.clip(y, low, high), used)
         return job.repeated(part, y=y.swapaxes(0, 1).reshape(-1, part.n_rows))
 
@@ -156,7 +162,7 @@ class Units(Reweighting):
 
 @dataclass(frozen=True, eq=False)
 class Blocks(Reweighting):
-    """Runs of consecutive rows, which wrap around so that every row is as likely."""
+    """The circular block bootstrap (Politis and Romano 1992): runs of rows that wrap around."""
 
     length: int
 

@@ -1,7 +1,9 @@
-"""The time-rescaling test of a model of a spike train."""
+"""The time-rescaling test of a model of a spike train (Brown et al. 2002).
+
+It has Haslinger, Pipa and Brown's (2010) correction for discrete time.
+"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -9,11 +11,13 @@ from .._types import NDArray
 from ..fitting import Solution
 from ..problem.problem import Problem
 from . import measures
-from .arguments import read_level, read_seed
+from .arguments import Seed, read_level, read_seed
 from .base import BaseFit, require_fit
 from .record import Record
 from .replicates import Stream, generator
 from .simulation import fitted_distribution
+
+_ALL_BUT_CERTAIN = 1 - 1e-12  # a certain spike would have an infinite intensity
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +49,7 @@ def _intervals(problem: Problem, solution: Solution, jitter: NDArray) -> NDArray
     counts, mean = np.where(is_known, problem.sample.y, 0).astype(int), fitted.mean * is_known
     # With at most one spike a bin, the mean is the chance of a spike, whichever the family.
     is_binary = counts.max(1) <= 1
-    chance = np.minimum(mean, 1 - 1e-12)
+    chance = np.minimum(mean, _ALL_BUT_CERTAIN)
     intensity = np.where(is_binary[:, None], -np.log1p(-chance), mean)
     total = np.cumsum(intensity, axis=1)
 
@@ -65,7 +69,7 @@ def _intervals(problem: Problem, solution: Solution, jitter: NDArray) -> NDArray
     return intervals
 
 
-def time_rescaling(fit: BaseFit, *, seed: Any = 0) -> Rescaling:
+def time_rescaling(fit: BaseFit, *, seed: Seed = 0) -> Rescaling:
     """Test a Poisson or Bernoulli model of binned spikes, whose rows are in order of time.
 
     Under the true intensity, the intensity integrated between spikes is exponential. Each spike

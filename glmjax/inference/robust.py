@@ -17,7 +17,9 @@ from . import measures
 from .base import BaseFit
 from .covariance import as_fitted
 from .sandwich import UNSEEN, is_robust, meat, within_one_cluster
-from .slopes import channel_slopes, row_terms
+from .scores import row_terms, whitened_jacobian
+
+_INFINITE_DF = 1e9  # F is χ² over its df by then, and SciPy's F needs a finite number
 
 
 def rao_scott(
@@ -45,7 +47,7 @@ def rao_scott(
     with np.errstate(all="ignore"):
         statistic = np.where((df > 0) & ~runs_away, np.maximum(drop, 0) / total, np.nan)
         numerator, denominator = total**2 / squares, large.wald_df
-        pvalue = special().fdtrc(numerator, np.minimum(denominator, 1e9), statistic)
+        pvalue = special().fdtrc(numerator, np.minimum(denominator, _INFINITE_DF), statistic)
     return statistic, pvalue
 
 
@@ -53,14 +55,12 @@ def _beyond(
     problem: Problem, solution: Solution, root: NDArray, small: Problem, null: Solution
 ) -> NDArray:
     """The projection on the directions that the small model lacks, in the coordinates of `root`."""
-    slopes = root.swapaxes(1, 2)[:, None] @ channel_slopes(problem, solution.theta)
-    own = measures.unit_root(small, null).swapaxes(1, 2)[:, None] @ channel_slopes(
-        small, null.theta
-    )
+    jacobian = whitened_jacobian(problem, solution.theta, root)
+    own = whitened_jacobian(small, null.theta, measures.unit_root(small, null))
     information = row_terms(problem, solution).information * problem.sample.count[..., None, None]
     weighted = np.einsum("mncd,mdqn->mcqn", information, own)
-    cross = np.nan_to_num((slopes @ weighted.swapaxes(2, 3)).sum(1), posinf=0.0, neginf=0.0)
-    cross /= np.maximum(np.linalg.norm(cross, axis=1, keepdims=True), 1e-300)
+    cross = np.nan_to_num((jacobian @ weighted.swapaxes(2, 3)).sum(1), posinf=0.0, neginf=0.0)
+    cross /= np.maximum(np.linalg.norm(cross, axis=1, keepdims=True), measures.TINY)
     rank = (~small.parameters.is_fixed & ~null.dropped).sum(1)
     shared = np.linalg.svd(cross, full_matrices=False)[0]
     shared = shared * (np.arange(shared.shape[2]) < rank[:, None, None])

@@ -1,4 +1,8 @@
-"""The kinds of `cov`, and the variance of the score that the robust ones estimate."""
+"""The kinds of `cov`, and the variance of the score that the robust ones estimate.
+
+The sandwich estimator is A⁻¹ B A⁻¹, with A the information and B, the meat, the sum of the outer
+products of independent scores (Huber 1967; White 1980).
+"""
 
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -10,18 +14,21 @@ from ..fitting import Solution, Status
 from ..fitting.information import variances
 from ..fitting.records import take
 from ..problem.labels import read_groups
+from ..problem.pooling import Groups
 from ..problem.problem import Problem
 from .arguments import read_count
 from .replicates import occurrences
-from .slopes import channel_slopes, row_scores, row_terms
+from .scores import row_scores, row_terms, whitened_jacobian
 
 UNSEEN = 1e-6  # a share of a variance that is more than rounding
-_SINGULAR = 1e-10  # of the largest eigenvalue
+_SINGULAR = 1e-10  # of the largest eigenvalue; a smaller one is rounding error
 
 
 @dataclass(frozen=True, eq=False)
 class Cluster:
     """`cov=Cluster(groups)`: errors that allow any dependence within a group, such as a trial.
+
+    They are Liang and Zeger's (1986), from the total score of each group.
 
     Args:
         groups: A label for each row. The estimate is HC0 times G/(G - 1), for G groups,
@@ -43,7 +50,7 @@ class Cluster:
 
 @dataclass(frozen=True)
 class HAC:
-    """`cov=HAC(lags)`: Newey and West's errors for a time series.
+    """`cov=HAC(lags)`: Newey and West's (1987) errors for a time series.
 
     Args:
         lags: The last lag that counts. The weight at lag l is 1 - l/(lags + 1).
@@ -57,10 +64,9 @@ class HAC:
             rows, is_present = occurrences(count)
             order = np.argsort(~is_present, axis=1, kind="stable")[:, None]
             scores = np.take_along_axis(scores[:, :, rows] * is_present[:, None], order, 2)
-        totals = np.cumsum(np.pad(scores, [(0, 0), (0, 0), (self.lags + 1, self.lags)]), axis=2)
-        return (totals[..., self.lags + 1 :] - totals[..., : -self.lags - 1]) / np.sqrt(
-            self.lags + 1
-        )
+        window = self.lags + 1
+        totals = np.cumsum(np.pad(scores, [(0, 0), (0, 0), (window, self.lags)]), axis=2)
+        return (totals[..., window:] - totals[..., :-window]) / np.sqrt(window)
 
 
 CovKind: TypeAlias = str | Cluster | HAC  # the text is "expected", "observed" or "sandwich"
@@ -70,7 +76,8 @@ def group_totals(values: NDArray, groups: NDArray) -> NDArray:
     """Sums over the rows of each group, on the last axis."""
     order = np.argsort(groups, kind="stable")
     starts = np.unique(groups[order], return_index=True)[1]
-    return np.add.reduceat(values[..., order], starts, axis=-1)
+    totals = Groups(order, starts).total(values.reshape(-1, len(groups)))
+    return totals.reshape(*values.shape[:-1], len(starts))
 
 
 def read_cov(cov: object, problem: Problem) -> CovKind:
@@ -116,21 +123,19 @@ def within_one_cluster(
     unseen = np.zeros(variance.shape)
     groups = kind.groups if isinstance(kind, Cluster) else np.arange(problem.n_rows)
     values = np.linalg.eigvalsh(np.nan_to_num(variance, posinf=0.0, neginf=0.0))
-    rank = (
-        values
-        > _SINGULAR * np.maximum(values[:, -1:], problem.dispersion_guess[:, None] * _SINGULAR)
-    ).sum(1)
+    largest = np.maximum(values[:, -1:], problem.dispersion_guess[:, None] * _SINGULAR)
+    rank = (values > _SINGULAR * largest).sum(1)
     is_short = (rank < (variances(root) > 0).sum(1)) & (solution.status < Status.FAILED)
     for member in np.flatnonzero(is_short)[:, None]:
         part, own = problem.take(member), take(solution, member)
-        slopes = (root[member].swapaxes(1, 2)[:, None] @ channel_slopes(part, own.theta))[0]
+        jacobian = whitened_jacobian(part, own.theta, root[member])[0]
         weights = row_terms(part, own).information[0] * part.sample.count[0, :, None, None]
-        weighted = np.einsum("ncd,dpn->cpn", weights, slopes)
-        leverages = group_totals((slopes * weighted).sum((0, 1)), groups)
+        weighted = np.einsum("ncd,dpn->cpn", weights, jacobian)
+        leverages = group_totals((jacobian * weighted).sum((0, 1)), groups)
         for group in np.unique(groups)[leverages > 1 - UNSEEN]:
             rows = groups == group
             shares, directions = np.linalg.eigh(
-                (slopes[..., rows] @ weighted[..., rows].swapaxes(1, 2)).sum(0)
+                (jacobian[..., rows] @ weighted[..., rows].swapaxes(1, 2)).sum(0)
             )
             alone = directions[:, shares > 1 - UNSEEN]
             unseen[member] += alone @ alone.T

@@ -1,7 +1,7 @@
-"""Tests that break the tie between x and y by permuting trials or shifting a time series."""
+"""Permutation tests (Pitman 1937), and their form for a time series, circular shifts."""
 
 from dataclasses import replace
-from typing import Any, NamedTuple, Unpack
+from typing import NamedTuple, Unpack
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ..fitting import solve
 from ..problem.arrays import choose, either
 from ..problem.problem import Problem
 from . import measures
-from .arguments import Scheduling, read_count, read_schedule, read_seed
+from .arguments import Scheduling, Seed, read_count, read_schedule, read_seed
 from .base import BaseFit, require_fit
 from .hypothesis import Test, counted_pvalue
 from .permutations import WITH_Y, moved, permutations
@@ -65,7 +65,7 @@ def shuffle_test(
     *,
     kind: str,
     min_shift: int | None = None,
-    seed: Any = 0,
+    seed: Seed = 0,
     **scheduling: Unpack[Scheduling],
 ) -> Test:
     """Test whether `y` depends on `x` at all, by refitting it in other orders.
@@ -106,9 +106,8 @@ def shuffle_test(
     run_replicates(_refit, plan, (null,), np.flatnonzero(has_fit), schedule, "shuffle")
     unit = np.abs(null_deviance) / np.maximum(fit.totals.nobs, 1)
     pvalue = counted_pvalue(statistic, null, unit + (null_deviance == 0))
-    df = fit.parameter_costs.sum(1) - (~measures.constant_problem(problem).parameters.is_fixed).sum(
-        1
-    )
+    is_in_null = ~measures.constant_problem(problem).parameters.is_fixed
+    df = fit.parameter_costs.sum(1) - is_in_null.sum(1)
     arrays = (statistic, df, pvalue, null, np.isnan(null).mean(1), has_fit)
     statistic, df, pvalue, null, failed, has_fit = map(fit.shaped, arrays)
     return Test(fit.batch, fit.labels, statistic, df, pvalue, kind, null, failed, has_fit)

@@ -1,7 +1,6 @@
 """New responses from fitted distributions."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -10,9 +9,12 @@ from ..families import Distribution, Fitted
 from ..fitting import Solution, Status
 from ..problem.problem import Problem
 from . import measures
-from .arguments import read_seed
+from .arguments import Seed, read_seed
 from .base import BaseFit
 from .replicates import Job, Stream, expanded, generator
+
+_WHOLE = 1e-9  # a count that was divided and multiplied again is this near a whole number
+_LEAST_DISPERSION = 1e-6  # a smaller one would ask for more events than can be drawn
 
 
 def require_distribution(argument: str, family: Distribution) -> None:
@@ -33,7 +35,7 @@ def single_draws(problem: Problem) -> Problem:
     observations = problem.observations
     if observations.weights is not None and not problem.family.pools_rows:
         freq = problem.sample.count * problem.sample.weight
-        if np.allclose(freq, freq.round(), rtol=1e-9):
+        if np.allclose(freq, freq.round(), rtol=_WHOLE):
             observations = replace(observations, weights=None, freq=freq.round())
         elif not problem.family.has_saturated_model:
             raise ValueError(
@@ -57,22 +59,21 @@ def fitted_distribution(
     is_known = observations.used & has_fit[:, None]
     mean = np.where(is_known[..., None] if family.is_categorical else is_known, mean, 0.5)
     auxiliary = np.where(has_fit[:, None], solution.theta[:, : problem.n_auxiliary], 1.0)
-    dispersion = np.where(has_fit, np.maximum(dispersion, 1e-300), 1.0)[:, None]
+    dispersion = np.where(has_fit, np.maximum(dispersion, measures.TINY), 1.0)[:, None]
     weight = np.broadcast_to(problem.sample.weight, is_known.shape)
     if family.is_discrete and (dispersion != 1).any():
         # Fewer, larger events have the variance that a dispersion gives.
-        weight = weight / np.maximum(dispersion, 1e-6)
+        weight = weight / np.maximum(dispersion, _LEAST_DISPERSION)
         weight = np.maximum(weight.round(), 1) if family.takes_trials else weight
-    return Fitted(
-        np.clip(mean, *family.mean_range), weight, dispersion, auxiliary.T[:, :, None]
-    ), is_known
+    mean = np.clip(mean, *family.mean_range)
+    return Fitted(mean, weight, dispersion, auxiliary.T[:, :, None]), is_known
 
 
 def as_responses(problem: Problem, means: NDArray, is_known: NDArray) -> NDArray:
     """(..., members, rows) in the form of `y`: binomial proportions as counts, NaN if unknown."""
     if (trials := problem.sample.trials) is not None:
         counts = means * trials
-        means = np.where(np.abs(counts - counts.round()) < 1e-9, counts.round(), counts)
+        means = np.where(np.abs(counts - counts.round()) < _WHOLE, counts.round(), counts)
     return means if is_known.all() else np.where(is_known, means, np.nan)
 
 
@@ -96,7 +97,7 @@ def draw_replicates(
     return y.swapaxes(0, 1).reshape(-1, problem.n_rows)
 
 
-def simulate(fit: BaseFit, seed: Any = None) -> NDArray:
+def simulate(fit: BaseFit, seed: Seed = None) -> NDArray:
     """New responses from the fitted model, in the shape of `y`; NaN where a row is absent.
 
     Binomial responses are counts out of `trials`. Classes are their own values, but those that are

@@ -1,4 +1,4 @@
-"""Cross-validation."""
+"""K-fold cross-validation (Stone 1974), scored by the deviance of the rows left out."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
@@ -11,11 +11,13 @@ from ..fitting.solution import STATUS_NAMES
 from ..problem.folds import Folds, read_folds, train_and_test
 from ..problem.problem import Problem
 from . import measures
-from .arguments import Scheduling, read_schedule, read_seed
+from .arguments import Scheduling, Seed, read_schedule, read_seed
 from .base import BaseFit, require_fit
 from .estimable import undetermined_rows
 from .record import Record
 from .replicates import Stream, expanded, generator, members_per_job
+
+_FEWEST_MEMBERS = 4  # in a job, so that refits still run as a batch
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,7 +78,7 @@ def cross_validate(
     folds: Any = 5,
     *,
     shuffle: bool = False,
-    seed: Any = 0,
+    seed: Seed = 0,
     **scheduling: Unpack[Scheduling],
 ) -> CrossValidation:
     """Refit without each fold, searching as the fit did, and score the rows left out.
@@ -94,7 +96,9 @@ def cross_validate(
     plan = read_folds("folds", fit.axes.kept().by_row("folds", folds), problem, fit.cov_kind)
     if shuffle:
         problem, plan = _shuffled(problem, plan, generator(read_seed(seed), Stream.ROWS))
-    jobs = schedule.split(problem.n_members, members_per_job(problem, problem.n_rows), 4)
+    jobs = schedule.split(
+        problem.n_members, members_per_job(problem, problem.n_rows), _FEWEST_MEMBERS
+    )
     parts = schedule.map(_score, (problem, plan), jobs, "cross_validate")
     scores, status = (np.concatenate(arrays) for arrays in zip(*parts, strict=True))
     scores[fit.totals.nobs == 0] = np.nan

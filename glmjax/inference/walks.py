@@ -19,7 +19,14 @@ from .replicates import pooled
 _TOLERANCE = 1e-6  # on the root of the rise in deviance
 _JUMP = 0.01  # in that root, between two values that the walk cannot tell apart
 _VANISHED = 1e-8  # an estimate so small, as of a rate that is all but zero, suggests no step
-_MOST_STEPS, _PATIENCE = 60, 3
+_MOST_STEPS = 60  # enough to bisect down to the last bit
+_PATIENCE = 3  # steps that stay well inside before the bracket's outer end is doubted
+_REFIT_STEPS = 100  # a refit starts next to its optimum
+_GROWTH = 4  # with no bracket yet, a step goes at most this many times as far out
+# A walk's unit is a standard error. Where there is none it is a share of the estimate's size.
+_SIZE_SHARE, _LEAST_LOG_UNIT = 1 / 8, 0.25
+_ROOM_SHARE, _MOST_LOG_UNIT = 1 / 4, 0.5  # so that the first step stops short of a bound
+_FINEST = 1e-8  # of the distance walked: with `_TOLERANCE`, about the rounding error of a value
 _OPEN, _OPEN_LOG = 1e4, 14.0  # a walk this many standard errors long, or e-folds, met no limit
 
 
@@ -48,7 +55,7 @@ class Walks:
         # The prior stays the fit's, whichever parameter is held.
         entries = ~parameters.is_fixed if problem.firth else None
         problem = replace(problem, parameters=parameters, warm_start=theta, firth_entries=entries)
-        self.problem = within_lobes(replace(problem, max_steps=100, optimizer=None))
+        self.problem = within_lobes(replace(problem, max_steps=_REFIT_STEPS, optimizer=None))
         self.dispersion = plan.dispersion[members[self.member], self.entry]
         self.quantile = plan.quantile[members][self.member]
         # The fit's own loss may differ from that of pooled rows by a constant.
@@ -64,23 +71,27 @@ class Walks:
             for allowed in (parameters, self.problem.parameters)
         )
 
-        slope = np.where(is_log, self.estimate, 1.0)
-        self.scale = np.sqrt(diagonal(cov)[own] * self.dispersion) / slope
+        d_value = np.where(is_log, self.estimate, 1.0)
+        self.scale = np.sqrt(diagonal(cov)[own] * self.dispersion) / d_value
         size = np.where(is_log, np.log(self.estimate), self.estimate)
-        guess = np.where(np.abs(size) < _VANISHED, 1.0, np.abs(size) / 8)
+        guess = np.where(np.abs(size) < _VANISHED, 1.0, np.abs(size) * _SIZE_SHARE)
         status = solution.status[self.member]
         # Where a mean has reached the edge of its domain, the information is all but infinite.
         is_faint = (np.abs(self.estimate) < _VANISHED) & (self.scale < 1 / _OPEN)
         is_on_edge = is_faint & (status != Status.CONVERGED) & ~is_log
         is_loose = is_loose | is_on_edge | ~np.isfinite(self.scale)
-        self.scale = np.where(is_loose, np.where(is_log, guess + 0.25, guess), self.scale)
-        self.scale = np.minimum(self.scale, np.where(is_log, np.inf, self.room / 4))
-        self.scale = np.where(is_log & ~is_loose, np.minimum(self.scale, 0.5), self.scale)
+        self.scale = np.where(
+            is_loose, np.where(is_log, guess + _LEAST_LOG_UNIT, guess), self.scale
+        )
+        self.scale = np.minimum(self.scale, np.where(is_log, np.inf, self.room * _ROOM_SHARE))
+        self.scale = np.where(
+            is_log & ~is_loose, np.minimum(self.scale, _MOST_LOG_UNIT), self.scale
+        )
         far = np.where(is_log, _OPEN_LOG + is_loose * np.abs(size), _OPEN * self.scale)
         self.far = np.where(np.isfinite(lobe), lobe, far)
 
         ratio = cov[own] / diagonal(cov)[own][:, None]
-        drift = ratio * (self.side * slope)[:, None] / np.where(self.is_log, self.origin, 1.0)
+        drift = ratio * (self.side * d_value)[:, None] / np.where(self.is_log, self.origin, 1.0)
         self.is_regular = status <= Status.BOUNDARY
         self.drift = np.where(status[:, None] == Status.CONVERGED, np.nan_to_num(drift), 0.0)
         # The furthest point known to be inside, from which the next refit starts.
@@ -101,7 +112,7 @@ class Walks:
         """The least move that counts: finer where a walk has come back from a vast estimate."""
         is_log = self.is_log[walks, self.entry[walks]]
         size = np.where(is_log, distance, np.abs(self.value(walks, distance)))
-        return _TOLERANCE * size.clip(1e-8 * distance, distance)
+        return _TOLERANCE * size.clip(_FINEST * distance, distance)
 
     def refit(self, walks: NDArray, distance: NDArray) -> tuple[NDArray, NDArray]:
         """The fit that continues each walk to `distance`, as `best_between` gives it."""
@@ -114,10 +125,8 @@ class Walks:
     ) -> tuple[NDArray, NDArray]:
         """The best fits with each walk's parameter between two distances: `root`, and the fit."""
         part = self.problem.take(self.member[walks])
-        parameters, is_own = (
-            part.parameters,
-            np.arange(warm_start.shape[1]) == self.entry[walks, None],
-        )
+        parameters = part.parameters
+        is_own = np.arange(warm_start.shape[1]) == self.entry[walks, None]
         ends = np.sort([self.value(walks, near), self.value(walks, far)], axis=0)[..., None]
         low, high = ends.clip(parameters.lower, parameters.upper)
         confined = replace(
@@ -154,7 +163,7 @@ class Walks:
         return roots**2
 
     def find_limits(self, walks: NDArray, root: NDArray) -> NDArray:
-        """Secant steps from `inner`, where the rise has this `root`, kept within a bracket."""
+        """The secant method, safeguarded by bisection, from `inner`, where the rise has `root`."""
         limit, target = self.inner[walks], self.quantile[walks]
         limit = np.where(limit < self.far[walks], limit, self.room[walks])
         outer, width = np.full((2, len(walks)), np.inf)
@@ -181,7 +190,7 @@ class Walks:
             between = np.where(
                 (secant > low) & (secant < high) & ~is_slow, secant, (low + high) / 2
             )
-            beyond = np.where(secant > low, np.minimum(secant, 4 * low), 4 * low)
+            beyond = np.where(secant > low, np.minimum(secant, _GROWTH * low), _GROWTH * low)
             step = np.where(np.isfinite(high), between, beyond)
             trial[going] = np.where(is_lost, (low + here) / 2, step)
             last[going] = np.where(is_lost, last[going], here)

@@ -12,6 +12,7 @@ from .problem import Problem
 
 _MOST_CONDITIONS = 100  # with more, x is a signal, whose neighbouring rows must stay together
 _GLANCE = 1000  # rows that show whether a column has many values
+_ROUNDING = 1e-9  # of a frequency: what may be left of a row that is held out whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,10 +68,10 @@ def train_and_test(problem: Problem, held_out: NDArray) -> tuple[Problem, Proble
     """Without, and with only, the (members or 1, rows) occurrences that are `held_out`."""
     observations, rows = problem.observations, problem.observations.used
     if observations.freq is None:
-        parts: Any = ({"where": rows & ~held_out}, {"where": held_out})
+        parts = ({"where": rows & ~held_out}, {"where": held_out})
     else:
         rest = problem.sample.count - held_out
-        parts = ({"freq": np.where(rest > 1e-9 * held_out, rest, 0.0)}, {"freq": held_out})
+        parts = ({"freq": np.where(rest > _ROUNDING * held_out, rest, 0.0)}, {"freq": held_out})
     train, test = (replace(problem, observations=replace(observations, **part)) for part in parts)
     return train, test
 

@@ -1,7 +1,7 @@
 """Tidy pandas frames."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,13 @@ import numpy as np
 from .._types import NDArray
 from ..inference.base import BaseFit
 from ..inference.intervals import confint
+from ..inference.record import ByName
 from ..problem.arrays import choose
 from .members import Result
 from .review import concerns
 
 
-def tidy(result: Result, columns: Mapping[str, NDArray], **inner: Any) -> Any:
+def tidy(result: Result, columns: Mapping[str, NDArray], **inner: Sequence[Any] | NDArray) -> Any:
     """A row for each member of `result`, and within it for each entry of the `inner` axes.
 
     Each column has the shape `(*batch, *inner)`, or only its leading axes.
@@ -38,14 +39,10 @@ def tidy(result: Result, columns: Mapping[str, NDArray], **inner: Any) -> Any:
     return pd.DataFrame(table)
 
 
-def stacked(fit: BaseFit, by_name: Mapping[str, NDArray], trailing: int = 0) -> NDArray:
-    """A dict by parameter as `(*batch, p, ...)`, in the order of `fit.names`."""
-    layout, first = fit.problem.parameters.layout, fit.problem.parameters.n_hidden
-    groups = list(layout.groups.items())[first:]
-    tail = np.shape(by_name[groups[0][0]])[np.ndim(by_name[groups[0][0]]) - trailing :]
-    parts = [np.reshape(by_name[name], (*fit.batch, index.size, *tail)) for name, index in groups]
-    order = np.argsort(np.concatenate([index.ravel() for _, index in groups]))
-    return np.concatenate(parts, axis=len(fit.batch)).take(order, axis=len(fit.batch))
+def stacked(fit: BaseFit, by_name: Mapping[str, NDArray]) -> NDArray:
+    """A dict of all the parameters as `(*batch, p, ...)`, in the order of `fit.names`."""
+    assert isinstance(by_name, ByName)
+    return by_name.stacked(fit.problem.parameters.n_hidden)
 
 
 def fit_frame(fit: BaseFit, rows: str, level: float) -> Any:
@@ -53,7 +50,7 @@ def fit_frame(fit: BaseFit, rows: str, level: float) -> Any:
 
 
 def _parameters(fit: BaseFit, level: float) -> Any:
-    interval = stacked(fit, confint(fit, level), trailing=1)
+    interval = stacked(fit, confint(fit, level))
     columns = {
         "estimate": fit.coef,
         "se": fit.stderr,

@@ -10,7 +10,9 @@ from ..inference.base import BaseFit
 from ..inference.prediction import predict
 from ..problem.curve import Curve
 
-GRID = 256
+GRID = 256  # points along a curve
+_PROBED_MEMBERS = 8  # enough to show whether the model repeats
+_REPEATS = 1e-6  # relative; a period given to seven digits still closes the curve
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,7 +23,7 @@ class Inputs:
     names: list[str]
     values: NDArray  # (members or 1, rows, columns), NaN where the user's were
     levels: tuple[Any, ...] = (None,)  # of a `vary` column
-    level_of_row: Any = 0
+    level_of_row: NDArray | int = 0
 
     @property
     def is_line(self) -> bool:
@@ -57,13 +59,15 @@ class Inputs:
             return None
         first = -period / 2 if -period / 2 <= seen.min() < 0 and seen.max() <= period / 2 else 0.0
         grid = np.linspace(first, first + period, GRID)
-        fitted = np.flatnonzero(np.isfinite(self.fit.solution.theta).all(1))[:8]
+        fitted = np.flatnonzero(np.isfinite(self.fit.solution.theta).all(1))[:_PROBED_MEMBERS]
         some = members_of(self.fit, fitted) if len(fitted) else self.fit
         ends = predict(some, self.as_x(grid[:, None], self.levels[0]))[[0, -1]]
-        return grid if np.allclose(ends[0], ends[1], rtol=1e-6, atol=0, equal_nan=True) else None
+        return (
+            grid if np.allclose(ends[0], ends[1], rtol=_REPEATS, atol=0, equal_nan=True) else None
+        )
 
 
-def members_of(fit: BaseFit, members: Any) -> BaseFit:
+def members_of(fit: BaseFit, members: NDArray | int) -> BaseFit:
     """Members by their flat positions, whatever the shape of the batch."""
     return fit[np.unravel_index(members, fit.batch)] if fit.batch else fit
 
@@ -94,7 +98,7 @@ def read_inputs(fit: BaseFit) -> Inputs | None:
 
 
 def _curve_inputs(fit: BaseFit, curve: Curve) -> Inputs | None:
-    level_of_row: Any = 0
+    level_of_row: NDArray | int = 0
     names, columns = [], []
     for key, values, role in zip(curve.reading.keys, curve.inputs, _roles(curve), strict=True):
         if role == "level":
@@ -111,7 +115,7 @@ def _curve_inputs(fit: BaseFit, curve: Curve) -> Inputs | None:
     return Inputs(fit, names, table, curve.reading.levels or (None,), level_of_row)
 
 
-def exposures(fit: BaseFit) -> Any:
+def exposures(fit: BaseFit) -> NDArray | float:
     """What multiplies `predict(x)` in each row. Under a log link that includes the offset."""
     observations = fit.problem.observations
     exposure = observations.exposure

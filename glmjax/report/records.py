@@ -57,7 +57,7 @@ def _content(result: Record, **options: Any) -> Content:
 @_content.register
 def _bootstrap(boot: Bootstrap, level: float = 0.95, method: str = "percentile") -> Content:
     columns = {"estimate": boot.fit.coef, "se": boot.stderr}
-    columns |= _limits(stacked(boot.fit, boot.confint(level, method), 1))
+    columns |= _limits(stacked(boot.fit, boot.confint(level, method)))
     shares = [f"{np.mean(s):.1%} {status}" for status, s in boot.shares.items() if np.any(s)]
     heading = (
         f"Bootstrap, {boot.kind}: {boot.n:,} replicates, {100 * level:g}% {method} intervals\n"

@@ -14,7 +14,7 @@ from ..inference.base import BaseFit
 from ..inference.dispersion import can_be_overdispersed, exceeds_family
 from ..inference.misfit import LACK_OF_FIT, Misfit
 from ..inference.prediction import predict
-from ..inference.sandwich import HAC, Cluster
+from ..inference.sandwich import HAC, Cluster, group_totals
 from ..problem.absent import MissingFunction
 from ..runtime.schedule import split
 from .inputs import GRID, Inputs, has_rates, members_of, rates, read_inputs
@@ -29,6 +29,8 @@ MEANINGS = {
     Status.NO_DATA: "no usable observation",
 }
 OVERDISPERSED = 1.5  # from here, standard errors are a fifth or more too small
+_OVERDISPERSION_LEVEL = 0.01  # a few rows can reach that ratio by chance
+_CHUNK_VALUES, _FEWEST_MEMBERS = 2**22, 2**12  # curves that are worked out at once: 32 MB at most
 OVERDISPERSION, DEPENDENCE = "overdispersed", "dependent rows"
 _LOCATIONS = {
     "gaussian_bump": ["center"],
@@ -103,7 +105,7 @@ def overdispersed(fit: BaseFit) -> Concern:
         ratio = pearson / np.ravel(fit.df_resid)
     return Concern(
         OVERDISPERSION,
-        _worst_first(exceeds_family(fit, pearson, 0.01, OVERDISPERSED), ratio),
+        _worst_first(exceeds_family(fit, pearson, _OVERDISPERSION_LEVEL, OVERDISPERSED), ratio),
         lambda member: f"the variance is {number(ratio[member], 3)} times the family's",
         ratio,
     )
@@ -152,10 +154,8 @@ def _wrong_means(fit: BaseFit) -> list[Concern]:
 
 def _observed_range(fit: BaseFit, group: NDArray) -> NDArray:
     """(2, members): the least and greatest mean response among groups of equal inputs."""
-    order = np.argsort(group, kind="stable")
-    starts = np.flatnonzero(np.diff(group[order], prepend=-1))
     y, weight = rates(fit)
-    total, weight = (np.add.reduceat(a[:, order], starts, axis=1) for a in (y * weight, weight))
+    total, weight = group_totals(y * weight, group), group_totals(weight, group)
     means = total / np.where(weight > 0, weight, np.nan)
     return np.stack([np.fmin.reduce(means, axis=1), np.fmax.reduce(means, axis=1)])
 
@@ -176,7 +176,11 @@ def _hidden_peaks(inputs: Inputs) -> list[Concern]:
         peak = np.fmax.reduce(np.concatenate(curves), axis=0)
         return np.vstack([_observed_range(part, group), np.ravel(peak)])
 
-    chunks = split(fit.problem.n_members, max(2**22 // max(fit.problem.n_rows, GRID), 1), 2**12)
+    chunks = split(
+        fit.problem.n_members,
+        max(_CHUNK_VALUES // max(fit.problem.n_rows, GRID), 1),
+        _FEWEST_MEMBERS,
+    )
     low, high, peak = np.hstack([extremes(members) for members in chunks])
     # For rates this is twice the largest mean; it holds for responses of either sign.
     with np.errstate(all="ignore"):

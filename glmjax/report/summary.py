@@ -1,10 +1,10 @@
 """The summary of one fit, laid out as R's, and of a batch."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
+from .._types import NDArray
 from ..document import Note, Summary, Table, count, label, number, p_value, stars
 from ..fitting import STATUS_NAMES, Status
 from ..formulas.encoding import Encoding
@@ -189,8 +189,8 @@ def _coefficients(fit: BaseFit) -> Table:
     return Table(header, rows, "Coefficients:" if is_glm else "Parameters:", left=(0, 5))
 
 
-def _beside_coefficients(fit: BaseFit) -> dict[str, Any]:
-    """The family's shapes, and any strengths that cross-validation chose."""
+def _beside_coefficients(fit: BaseFit) -> dict[str, NDArray]:
+    """The auxiliary parameters, and any strengths that cross-validation chose."""
     found = {label(name): values for name, values in fit.family_params.items()}
     for name, path in fit.problem.penalty.paths.items() if fit.problem.penalty else ():
         suffix = "" if name is None else f" on {label(name)}"
@@ -233,7 +233,7 @@ def _batch(fit: BaseFit) -> Blocks:
 def _statuses(fit: BaseFit) -> Table:
     solution, rows = fit.solution, []
     for status in Status:
-        if n := np.count_nonzero(solution.status == status):
+        if n := int(np.count_nonzero(solution.status == status)):
             meaning = MEANINGS[status]
             on_bound = solution.at_bound[solution.status == status].any(0)
             if status == Status.BOUNDARY and on_bound.any():

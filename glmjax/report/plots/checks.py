@@ -16,7 +16,8 @@ from ..inputs import members_of
 from .canvas import BLUE, GREY, INK, PLAIN, VERMILION, Canvas, colour, title_of, titles
 from .series import grouped
 
-_MOST_NAMES = 30
+_MOST_NAMES = 30  # more labels than this overlap
+_MANY_DOTS = 2000  # more are drawn small, and as pixels to keep a PDF light
 
 
 def plot_coefficients(
@@ -25,7 +26,7 @@ def plot_coefficients(
     part, size = members_of(fit, members), len(fit.names)
     runs_away = stacked(part, part.runaway).reshape(-1, size)
     coef = np.where(runs_away, np.nan, part.coef.reshape(-1, size))
-    limits = stacked(part, confint(part, level), 1).reshape(-1, size, 2) if level else None
+    limits = stacked(part, confint(part, level)).reshape(-1, size, 2) if level else None
     canvas = Canvas(ax, len(members), aspect=float(np.clip(size / 16, 0.6, 1.3)))
     names = titles(fit, members)
     for i, panel in enumerate(canvas.panels):
@@ -66,8 +67,11 @@ def plot_residuals(
 
     canvas = Canvas(ax, 4, columns=2).apart()
     by_fit, by_rank, spread, by_row = canvas.panels
-    dots = {"color": INK, "linewidths": 0, "rasterized": len(rows) > 2000}
-    dots |= {"s": 10 if len(rows) < 2000 else 2, "alpha": float(np.clip(100 / len(rows), 0.3, 0.9))}
+    dots = {"color": INK, "linewidths": 0, "rasterized": len(rows) > _MANY_DOTS}
+    dots |= {
+        "s": 10 if len(rows) < _MANY_DOTS else 2,
+        "alpha": float(np.clip(100 / len(rows), 0.3, 0.9)),
+    }
     for panel, x, y, expected in [
         (by_fit, fitted, residuals, 0.0),
         (spread, fitted, np.abs(residuals), np.sqrt(2 / np.pi)),

@@ -13,6 +13,9 @@ from .canvas import BLUE, VERMILION, Canvas, say, titles
 
 _SIDE = 64
 _CONTOURS = np.array([0.25, 0.5, 0.75])  # of the way from the lowest to the highest fitted value
+_PATH_STEP = 0.05  # of the arena: rows that are usually nearer than this lie along a path
+_NUDGE = 1e-9  # doubles the points, so that even two or three have a triangulation
+_FLAT = 1e-6  # a relative range whose contours would only trace rounding error
 
 
 def plot_fields(
@@ -48,7 +51,7 @@ def _draw(ax: Any, fit: BaseFit) -> float:
     y, weight = (values[0] for values in rates(fit))
     position, seen, y = inputs.values[0], inputs.seen, y[weight > 0]
     extent = np.ptp(seen, axis=0)
-    if np.nanmedian(np.abs(np.diff(position, axis=0))) < 0.05 * extent.min():
+    if np.nanmedian(np.abs(np.diff(position, axis=0))) < _PATH_STEP * extent.min():
         path = np.where(weight[:, None] > 0, position, np.nan)
         ax.plot(*path.T, color="#cccccc", linewidth=0.3, zorder=0, rasterized=True)
     else:  # the rows are not steps along a path
@@ -66,10 +69,10 @@ def _draw(ax: Any, fit: BaseFit) -> float:
         return float(field.max())
     # A curve says nothing of places where the animal never went.
     cells = np.unique(np.round((seen - seen.min(0)) / extent * _SIDE), axis=0) / _SIDE
-    hull = Delaunay(np.vstack([cells, cells + 1e-9]), qhull_options="QJ")
+    hull = Delaunay(np.vstack([cells, cells + _NUDGE]), qhull_options="QJ")
     field = np.where(hull.find_simplex((grid - seen.min(0)) / extent) >= 0, field, np.nan)
     low, high = np.fmin.reduce(field, axis=None), np.fmax.reduce(field, axis=None)
-    if high - low > 1e-6 * abs(high):
+    if high - low > _FLAT * abs(high):
         heights = low + (high - low) * _CONTOURS
         ax.contour(*grid.T.swapaxes(1, 2), field, heights, colors=BLUE, linewidths=[0.7, 1.1, 1.6])
     return float(high)

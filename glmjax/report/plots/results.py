@@ -15,6 +15,7 @@ from ...inference.bootstrap import Bootstrap
 from ...inference.comparison import Comparison
 from ...inference.derived import Derived
 from ...inference.hypothesis import Test
+from ...inference.limits import nearest_turn
 from ...inference.profile import Profile
 from ...inference.record import Record, as_figure
 from ...inference.rescaling import Rescaling
@@ -38,6 +39,7 @@ from .canvas import (
 )
 
 _MOST_PANELS = 12
+_CONSTANT = 1e-10  # a relative range that is too narrow to cut into bins
 
 
 @as_figure.register
@@ -101,11 +103,10 @@ def _histogram(
     reach = 4 * (upper - lower) or np.inf
     is_shown = (lower - reach <= values) & (values <= upper + reach)
     bins = int(np.clip(np.sqrt(len(values)), 10, 40))
-    is_spread = np.ptp(values[is_shown]) > 1e-10 * np.abs(values[is_shown]).max()
+    is_spread = np.ptp(values[is_shown]) > _CONSTANT * np.abs(values[is_shown]).max()
     limits = None if is_spread else (low - 0.5 - abs(low) / 2, high + 0.5 + abs(high) / 2)
-    top = ax.hist(values[is_shown], bins, range=limits, color="#c8c8c8", histtype="stepfilled")[
-        0
-    ].max()
+    bars = ax.hist(values[is_shown], bins, range=limits, color="#c8c8c8", histtype="stepfilled")
+    top = bars[0].max()
     ax.vlines(centre, 0, top * (1.05 + 0.09 * len(marks)), color=INK, linewidth=1)
     left, right = ax.dataLim.intervalx
     for i, (name, ends) in enumerate(marks.items()):
@@ -140,13 +141,11 @@ def plot_bootstrap(
 ) -> Any:
     fit, m, shown = boot.fit, one_member(boot, members), _parameters(boot.names, params)
     replicates, coef, se = (by_member(boot, a)[m] for a in (boot.coef, fit.coef, boot.stderr))
-    intervals = by_member(boot, stacked(fit, boot.confint(level, method), 1))[m]
+    intervals = by_member(boot, stacked(fit, boot.confint(level, method)))[m]
     periods = fit.problem.parameters.period[fit.problem.parameters.n_hidden :]
     canvas = Canvas(ax, len(shown)).apart()
     for panel, j in zip(canvas.panels, shown, strict=True):
-        values, half = replicates[:, j], periods[j] / 2
-        if half:
-            values = (values - coef[j] + half) % periods[j] + coef[j] - half
+        values = nearest_turn(replicates[:, j], coef[j], periods[j])
         marks = _both_intervals(coef[j], se[j], intervals[j], level, method)
         _histogram(canvas, panel, values, marks, coef[j])
     titles = [title_of(boot, m)] + [""] * (len(shown) - 1)

@@ -105,7 +105,13 @@ def series_of(fit: BaseFit, axis: Axis, level: float | None) -> Iterator[Series]
 
 
 def _series(
-    fit: BaseFit, name: str, x: NDArray, rows: NDArray, grid: NDArray, curve: NDArray, limits: Any
+    fit: BaseFit,
+    name: str,
+    x: NDArray,
+    rows: NDArray,
+    grid: NDArray,
+    curve: NDArray,
+    limits: NDArray | None,
 ) -> Iterator[Series]:
     """One series, or one for each class."""
     y, weight = (values[0] for values in rates(fit))
@@ -115,15 +121,8 @@ def _series(
         yield Series(name, x, y, weight, grid, curve, limits)
         return
     for k, probability in enumerate(curve.T):
-        yield Series(
-            f"{name} class {label((fit.classes or ())[k])}".strip(),
-            x,
-            1.0 * (y == k),
-            weight,
-            grid,
-            probability,
-            None,
-        )
+        text = f"{name} class {label((fit.classes or ())[k])}".strip()
+        yield Series(text, x, 1.0 * (y == k), weight, grid, probability, None)
 
 
 def _on_rows(fit: BaseFit, x: NDArray, level: float | None) -> Iterator[Series]:

@@ -1,6 +1,9 @@
-"""Derivatives row by row, in a row's channels (the shapes, then the predictors) or in theta."""
+"""Each row's score and information, in its channels or in θ.
 
-from typing import Any, NamedTuple
+A row's channels are the auxiliary parameters, then the predictors.
+"""
+
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,16 +20,18 @@ from . import measures
 class RowTerms(NamedTuple):
     """For one occurrence of each row, at unit dispersion; zero in absent rows."""
 
-    score: Any  # (members, rows, channels)
-    information: Any  # (members, rows, channels, channels)
+    score: NDArray  # (members, rows, channels)
+    information: NDArray  # (members, rows, channels, channels)
 
 
-def _row_terms(likelihood: Likelihood, rows: Rows, auxiliary: Array, eta: Array) -> RowTerms:
-    def one(row: Rows, auxiliary: Array, eta: Array) -> RowTerms:
+def _row_terms(
+    likelihood: Likelihood, rows: Rows, auxiliary: Array, eta: Array
+) -> tuple[Array, Array]:
+    def one(row: Rows, auxiliary: Array, eta: Array) -> tuple[Array, Array]:
         row = jax.tree.map(lambda value: value[None], row)._replace(weight=jnp.ones(1))
         terms = likelihood.terms(row, auxiliary, eta[:, None])
         matrix = terms.information if likelihood.family.has_expected_information else terms.hessian
-        return RowTerms(-terms.score[..., 0], matrix[..., 0])
+        return -terms.score[..., 0], matrix[..., 0]
 
     return jax.vmap(one, in_axes=-1, out_axes=-1)(rows, auxiliary, eta)
 
@@ -40,27 +45,32 @@ def row_terms(problem: Problem, solution: Solution) -> RowTerms:
     )
 
 
-def channel_slopes(problem: Problem, theta: NDArray) -> NDArray:
+def channel_jacobian(problem: Problem, theta: NDArray) -> NDArray:
     """d channel / d theta: (members or 1, channels, size, rows)."""
     split = problem.n_auxiliary
-    slopes = problem.predictor.jacobian(theta[:, split:])
+    jacobian = problem.predictor.jacobian(theta[:, split:])
     if not split:
-        return slopes
-    slopes = np.pad(slopes.astype(float), [(0, 0), (split, 0), (split, 0), (0, 0)])
-    slopes[:, range(split), range(split)] = 1.0
+        return jacobian
+    jacobian = np.pad(jacobian.astype(float), [(0, 0), (split, 0), (split, 0), (0, 0)])
+    jacobian[:, range(split), range(split)] = 1.0
     if isinstance(problem.family, Ordinal):  # only their sums count, and each may be vast alone
-        slopes[:, :split] += slopes[:, split:]
-        slopes[:, split:] = 0.0
-    return slopes
+        jacobian[:, :split] += jacobian[:, split:]
+        jacobian[:, split:] = 0.0
+    return jacobian
+
+
+def whitened_jacobian(problem: Problem, theta: NDArray, root: NDArray) -> NDArray:
+    """`channel_jacobian` in the coordinates in which the covariance R Rᵀ is the identity."""
+    return root.swapaxes(1, 2)[:, None] @ channel_jacobian(problem, theta)
 
 
 def in_parameters(problem: Problem, theta: NDArray, by_channel: NDArray) -> NDArray:
     """Derivatives by (members, rows, channels) as derivatives by (members, size, rows)."""
-    slopes = np.einsum("mcpn,mnc->mpn", channel_slopes(problem, theta), by_channel)
+    gradient = np.einsum("mcpn,mnc->mpn", channel_jacobian(problem, theta), by_channel)
     used = problem.observations.used
-    return slopes if used.all() else np.where(used[:, None], slopes, 0.0)
+    return gradient if used.all() else np.where(used[:, None], gradient, 0.0)
 
 
 def row_scores(problem: Problem, solution: Solution) -> NDArray:
-    """The slope of the log-likelihood in one occurrence of each row: (members, size, rows)."""
+    """The gradient of the log-likelihood in one occurrence of each row: (members, size, rows)."""
     return in_parameters(problem, solution.theta, row_terms(problem, solution).score)

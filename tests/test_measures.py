@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -82,3 +83,13 @@ def test_a_plain_matrix_predicts_as_any_other_input(rng, family, intercept):
     X[1, 0] = np.inf
     with pytest.raises(ValueError, match="row 1 holds infinity"):
         fit.predict(X)
+
+
+@pytest.mark.filterwarnings("ignore::glmjax.FitWarning")
+def test_an_absent_class_takes_no_parameter_from_a_curve(rng):
+    def log_odds(x, a, b):
+        return jnp.stack([a * x, b * x], axis=-1)
+
+    y = np.column_stack([rng.integers(3, size=60), rng.integers(2, size=60)])
+    fit = gj.fit(log_odds, rng.normal(size=60), y, family="multinomial")
+    assert list(fit.n_params) == [2, 2]

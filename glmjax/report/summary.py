@@ -212,7 +212,7 @@ def _goodness(fit: BaseFit) -> Iterator[str]:
     if family.is_categorical:
         constants = len(family.auxiliary) or constants * family.n_predictors
     for name, deviance, df in [
-        ("Null", fit.null_deviance, max(float(fit.nobs) - constants, 0)),
+        ("Null", fit.null_deviance, np.maximum(fit.nobs - constants, 0)),
         ("Residual", fit.deviance, fit.df_resid),
     ]:
         yield f"{name} deviance: {number(deviance, 5)} on {count(df)} degrees of freedom"

@@ -1,7 +1,5 @@
 """Whether the responses scatter more than the family allows."""
 
-import numpy as np
-
 from .._types import NDArray
 from ..families.exponential import special
 from .base import BaseFit
@@ -19,7 +17,4 @@ def exceeds_family(fit: BaseFit, pearson: NDArray, level: float, least: float = 
     """(members,): where a Pearson statistic is significant, and over `least` times its mean."""
     df = fit.df_resid.reshape(-1)
     is_high = (pearson > least * df) & (df > 0) & can_be_overdispersed(fit)
-    is_high &= ~fit.problem.estimates_dispersion
-    if is_high.any():
-        is_high[is_high] = special().chdtrc(df[is_high], pearson[is_high]) < level
-    return np.asarray(is_high)
+    return is_high & ~fit.problem.estimates_dispersion & (special().chdtrc(df, pearson) < level)

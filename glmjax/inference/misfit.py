@@ -93,9 +93,9 @@ def _dependence(errors: NDArray) -> NDArray:
         )
         total = squares.sum(1)
         ratio, df = np.vecdot(sums, sums) / total, total**2 / np.vecdot(squares, squares)
-        if (is_high := ratio > np.maximum(found, _DEPENDENT)).any():
-            is_high &= special().chdtrc(df, ratio * df) < _DEPENDENCE_LEVEL
-            found = np.where(is_high, ratio, found)
+        is_high = ratio > np.maximum(found, _DEPENDENT)
+        is_high &= special().chdtrc(df, ratio * df) < _DEPENDENCE_LEVEL
+        found = np.where(is_high, ratio, found)
     return found
 
 
@@ -122,10 +122,7 @@ def _lack_of_fit(problem: Problem, errors: NDArray, n_params: NDArray) -> NDArra
     else:  # an exact fit leaves only rounding error to compare
         within = np.where(within > _EXACT_FIT * problem.dispersion_guess, within, np.nan)
     statistic = np.where((df > 0) & (df_within > 0), between / df / within, np.nan)
-    pvalue = np.where(np.isnan(statistic), np.nan, 1.0)
-    if (statistic > 1).any():
-        pvalue = special().fdtrc(df, df_within, statistic)
-    return np.stack([statistic, pvalue])
+    return np.stack([statistic, special().fdtrc(df, df_within, statistic)])
 
 
 def _wild_rows(problem: Problem, squares: NDArray, df: NDArray) -> tuple[NDArray, NDArray]:

@@ -1,26 +1,23 @@
-"""Analysis of deviance."""
+"""Analysis of deviance (Nelder and Wedderburn 1972)."""
 
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .._types import NDArray
 from ..fitting import solve
+from ..formulas.encoding import Encoding
 from ..formulas.expressions import INTERCEPT
 from ..problem.arrays import choose
-from ..problem.curve import Curve
 from ..problem.design import Design
 from ..runtime.schedule import Schedule
+from .base import BaseFit, require_fit
 from .hypothesis import asymptotic_pvalue, constant_fit, lrt
-from .nesting import require_fit
 from .record import Record
 from .robust import rao_scott
 from .sandwich import is_robust
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,17 +58,19 @@ def _terms(design: Design, n_auxiliary: int) -> dict[str, NDArray]:
     }
 
 
-def _above(design: Design, names: tuple[str, ...]) -> list[Any]:
+def _above(design: Design, names: tuple[str, ...]) -> list[Sequence[int]]:
     """For each term, the places of the interactions that contain it."""
-    written = getattr(design.encode, "terms", None)
-    if written is None:  # columns from elsewhere name their factors as a formula does
+    factors: list[set[Hashable]]
+    if not isinstance(
+        design.encode, Encoding
+    ):  # columns from elsewhere name their factors as a formula does
         factors = [{part.partition("[")[0] for part in name.split(":")} for name in names]
     else:
-        factors = [set(term) for term in written if term != INTERCEPT]
+        factors = [set(term) for term in design.encode.terms if term != INTERCEPT]
     return [[j for j, other in enumerate(factors) if own < other] for own in factors]
 
 
-def _without(fit: "Fit", terms: list[NDArray], schedule: Schedule) -> "Fit":
+def _without(fit: BaseFit, terms: list[NDArray], schedule: Schedule) -> BaseFit:
     """Refitted with those terms at zero; and, as in R, a negative binomial's theta as it was."""
     problem, parameters = fit.problem, fit.problem.parameters
     holds_auxiliary = problem.n_auxiliary and problem.family.has_saturated_model
@@ -87,7 +86,7 @@ def _without(fit: "Fit", terms: list[NDArray], schedule: Schedule) -> "Fit":
     return replace(fit, problem=problem, solution=solve(problem, schedule))
 
 
-def anova(fit: "Fit", kind: str = "sequential") -> Anova:
+def anova(fit: BaseFit, kind: str = "sequential") -> Anova:
     """Test each term of a formula, block of a dict or column of a matrix.
 
     A nonlinear model is one term, tested against a constant as `lrt` does.
@@ -104,24 +103,24 @@ def anova(fit: "Fit", kind: str = "sequential") -> Anova:
     if problem.penalty is not None or problem.firth:
         raise ValueError("fit: a penalised deviance has no chi-squared law; use gj.lrt on two fits")
     names: tuple[str, ...]
-    if isinstance(problem.predictor, Curve):
-        names, null = (problem.predictor.model.name,), constant_fit(fit)
+    if not problem.predictor.is_linear:
+        names, null = (problem.curve.model.name,), constant_fit(fit)
         smaller, larger = [null], [fit]
     else:
-        terms = _terms(problem.predictor, problem.n_auxiliary)
+        terms = _terms(problem.design, problem.n_auxiliary)
         if not terms:
             raise ValueError("fit: it has no terms besides the intercept")
         names, entries = tuple(terms), list(terms.values())
         refit = cache(lambda absent: _without(fit, [entries[i] for i in absent], schedule))
         places = range(len(names))
         above = (
-            [places[i + 1 :] for i in places] if is_sequential else _above(problem.predictor, names)
+            [places[i + 1 :] for i in places] if is_sequential else _above(problem.design, names)
         )
         smaller = [refit(frozenset([i, *above[i]])) for i in places]
         larger = [refit(frozenset(above[i])) for i in places]
         null = refit(frozenset(places))
 
-    def column(fits: list["Fit"], name: str) -> NDArray:
+    def column(fits: list[BaseFit], name: str) -> NDArray:
         return np.stack([getattr(each, name).reshape(-1) for each in fits], axis=1)
 
     df = column(smaller, "df_resid") - column(larger, "df_resid")
@@ -131,16 +130,26 @@ def anova(fit: "Fit", kind: str = "sequential") -> Anova:
         scale = np.where(df > 0, df, np.nan) * column([fit], "dispersion")
         statistic = drop / scale if method == "F" else drop
         pvalue = asymptotic_pvalue(fit, drop.T, df.T).T
-    if isinstance(problem.predictor, Curve):
+    if not problem.predictor.is_linear:
         test = lrt(fit)
-        method, statistic, pvalue = (
-            test.method,
-            *np.reshape([test.statistic, test.pvalue], (2, -1, 1)),
-        )
+        method = test.method
+        statistic, pvalue = np.reshape([test.statistic, test.pvalue], (2, -1, 1))
     elif is_robust(fit.cov_kind):
         tests = map(rao_scott, smaller, larger, drop.T, df.T)
         method, (statistic, pvalue) = "Rao-Scott", np.stack(list(tests), axis=2)
     rows = larger if is_sequential else smaller
-    table = (df, drop, column(rows, "df_resid"), column(rows, "deviance"), statistic, pvalue)
-    values: Any = [*map(fit.shaped, table), null.deviance, null.df_resid, method, kind]
-    return Anova(fit.batch, fit.labels, names, *values)
+    return Anova(
+        fit.batch,
+        fit.labels,
+        terms=names,
+        df=fit.shaped(df),
+        deviance=fit.shaped(drop),
+        df_resid=fit.shaped(column(rows, "df_resid")),
+        resid_deviance=fit.shaped(column(rows, "deviance")),
+        statistic=fit.shaped(statistic),
+        pvalue=fit.shaped(pvalue),
+        null_deviance=null.deviance,
+        null_df=null.df_resid,
+        method=method,
+        kind=kind,
+    )

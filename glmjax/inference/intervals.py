@@ -1,8 +1,8 @@
-"""Wald intervals for the parameters, and bands for the mean."""
+"""Wald intervals, estimate ± quantile x standard error, for the parameters and for the mean."""
 
 import contextlib
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, Unpack
+from collections.abc import Iterable, Mapping
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -15,28 +15,27 @@ from ..fitting import Solution, Status, first_order
 from ..fitting.information import variances
 from ..problem.absent import MissingFunction
 from ..problem.arrays import choose
-from ..problem.curve import Curve
 from ..problem.problem import Problem
 from . import measures
 from .arguments import Scheduling, read_schedule
+from .base import BaseFit
 from .covariance import as_fitted, cov_root
 from .limits import clipped, limits
 from .prediction import at, eta_at
 from .profile import profile_limits
-from .slopes import channel_slopes
-
-if TYPE_CHECKING:
-    from ..result import Fit
+from .scores import channel_jacobian
 
 _SIDES = np.array([-1.0, 1.0])
+_UNINFORMED = 1e100  # a root holds more than this only where there is no information at all
+_NUDGE = 1e-6  # of η: a step that shows whether the link rises or falls, yet crosses no pole
 
 
 def confint(
-    fit: "Fit",
+    fit: BaseFit,
     level: float = 0.95,
     method: str | None = None,
     *,
-    params: Any = None,
+    params: str | Iterable[str] | None = None,
     **scheduling: Unpack[Scheduling],
 ) -> Mapping[str, NDArray]:
     """Confidence intervals by name, each `(*batch, *shape, 2)`.
@@ -67,18 +66,18 @@ def confint(
     return intervals if names is None else {name: intervals[name] for name in names}
 
 
-def _needs_profile(fit: "Fit") -> NDArray:
+def _needs_profile(fit: BaseFit) -> NDArray:
     """Members on a bound, where the likelihood of a curve is far from quadratic, and the
     information, which takes no account of the bound, may be singular."""
     problem, solution = fit.problem, fit.solution
-    is_curved = isinstance(problem.predictor, Curve) and not first_order.is_large(problem)
+    is_curved = not (problem.predictor.is_linear or first_order.is_large(problem))
     on_bound = solution.at_bound[:, problem.parameters.n_hidden :].any(1) & fit.has_errors
     return (
         on_bound & (solution.status == Status.BOUNDARY) & (is_curved | solution.undetermined.any(1))
     )
 
 
-def _wald_limits(fit: "Fit", quantile: NDArray) -> NDArray:
+def _wald_limits(fit: BaseFit, quantile: NDArray) -> NDArray:
     """A parameter on a bound gets the half that is inside, from the full information."""
     parameters, solution = fit.problem.parameters, fit.solution
     reach = quantile[:, None] * np.sqrt(variances(fit.cov_root))
@@ -90,7 +89,7 @@ def _wald_limits(fit: "Fit", quantile: NDArray) -> NDArray:
 
 
 def predict_interval(
-    fit: "Fit", x: Any = None, level: float = 0.95, *, offset: Any = None, exposure: Any = None
+    fit: BaseFit, x: Any = None, level: float = 0.95, *, offset: Any = None, exposure: Any = None
 ) -> NDArray:
     """A pointwise confidence band for the mean that `predict` gives, with a last axis of 2.
 
@@ -104,10 +103,10 @@ def predict_interval(
         root = cov_root(*as_fitted(old, solution), dispersion[members], fit.cov_kind)
         eta = eta_at(fit, part, solution, members)
         if solution.working is None:
-            slopes = channel_slopes(part, solution.theta)
+            jacobian = channel_jacobian(part, solution.theta)
         else:
-            slopes = _field_slopes(old, solution, part)
-        reach = (quantile[members, None, None] * root).swapaxes(1, 2)[:, None] @ slopes
+            jacobian = _field_jacobian(old, solution, part)
+        reach = (quantile[members, None, None] * root).swapaxes(1, 2)[:, None] @ jacobian
         band = _class_band if part.family.is_categorical else _mean_band
         return band(part, solution, eta, reach)
 
@@ -115,7 +114,7 @@ def predict_interval(
     return fit.by_row(measures.over_members(work, new, fit.solution, members, is_wide=True))
 
 
-def _field_slopes(old: Problem, solution: Solution, new: Problem) -> NDArray:
+def _field_jacobian(old: Problem, solution: Solution, new: Problem) -> NDArray:
     """The predictor is linear in a place field's working coefficients."""
     size = old.parameters.size
     units = [solution._replace(working=np.tile(unit, (new.n_members, 1))) for unit in np.eye(size)]
@@ -124,12 +123,12 @@ def _field_slopes(old: Problem, solution: Solution, new: Problem) -> NDArray:
 
 def _mean_band(problem: Problem, solution: Solution, eta: NDArray, reach: NDArray) -> NDArray:
     """`reach` is (members, channels, independent directions, rows)."""
-    observations, (floor, ceiling) = problem.observations, problem.family.mean_range
+    floor, ceiling = problem.family.mean_range
     half = np.linalg.norm(reach[:, -1:], axis=2)
-    half[half > 1e100] = np.inf  # what the engine gives for no information at all
+    half[half > _UNINFORMED] = np.inf
     mean, below, above, near = (
-        measures.predicted(problem, solution.theta, at, observations.offset, observations.exposure)
-        for at in (eta, eta - half, eta + half, eta + np.minimum(half, 1e-6 * np.abs(eta)))
+        measures.predicted(problem, solution.theta, at)
+        for at in (eta, eta - half, eta + half, eta + np.minimum(half, _NUDGE * np.abs(eta)))
     )
     low, high = np.where(near < mean, [above, below], [below, above])
     # An end that has crossed a pole or left the link's domain sets no limit.
@@ -152,6 +151,6 @@ def _class_logits(
 
 def _class_band(problem: Problem, solution: Solution, eta: NDArray, reach: NDArray) -> NDArray:
     """On the scale of each class's log odds."""
-    logits, slopes = measures.on_rows(_class_logits, problem, solution, eta)
-    half = np.linalg.norm(np.einsum("mnkc,mcpn->mnkp", slopes, reach), axis=-1)
+    logits, jacobian = measures.on_rows(_class_logits, problem, solution, eta)
+    half = np.linalg.norm(np.einsum("mnkc,mcpn->mnkp", jacobian, reach), axis=-1)
     return special().expit(logits[..., None] + half[..., None] * _SIDES)

@@ -8,16 +8,19 @@ from .._types import Array, NDArray
 from ..core.likelihood import Likelihood, Rows
 from ..families.exponential import special
 from ..fitting import Solution, Status
-from ..problem.curve import Curve
 from ..problem.problem import Problem
 from . import measures
 
 LACK_OF_FIT = 1e-3  # a level that leaves one false alarm in a recording of a thousand
-_FEWEST_BLOCKS = 10
+_FEWEST_BLOCKS = 10  # fewer give no usable variance
+_GROWTH = 4  # each block length is this many times the last
 _DEPENDENT = 2.0  # variance ratio; from here standard errors are 30% or more too small
 _DEPENDENCE_LEVEL = 1e-4  # strict, as several block lengths are tried on each of many members
 _MOST_OF_IT = 0.75  # of the excess of Pearson's statistic, which wild rows must account for
 _WILD = 25.0  # a squared Pearson residual of five standard deviations
+_WILD_ROWS = 20  # a wild row adds at least one over this to the dispersion
+_HANDFUL, _RARE = 5, 1000  # more wild rows than five, and than one in a thousand, are a heavy tail
+_EXACT_FIT = 1e-12  # of the responses' variance: a scatter that is only rounding error
 
 
 class Misfit(NamedTuple):
@@ -83,23 +86,26 @@ def _dependence(errors: NDArray) -> NDArray:
     For independent rows that is about χ²/df, whatever their variances.
     """
     found, sums, squares = np.ones(len(errors)), errors, errors**2
-    while sums.shape[1] >= 4 * _FEWEST_BLOCKS:
-        end = sums.shape[1] // 4 * 4
+    while sums.shape[1] >= _GROWTH * _FEWEST_BLOCKS:
+        end = sums.shape[1] // _GROWTH * _GROWTH
         sums, squares = (
-            np.einsum("mbk->mb", v[:, :end].reshape(len(v), -1, 4)) for v in (sums, squares)
+            np.einsum("mbk->mb", v[:, :end].reshape(len(v), -1, _GROWTH)) for v in (sums, squares)
         )
         total = squares.sum(1)
         ratio, df = np.vecdot(sums, sums) / total, total**2 / np.vecdot(squares, squares)
-        if (is_high := ratio > np.maximum(found, _DEPENDENT)).any():
-            is_high &= special().chdtrc(df, ratio * df) < _DEPENDENCE_LEVEL
-            found = np.where(is_high, ratio, found)
+        is_high = ratio > np.maximum(found, _DEPENDENT)
+        is_high &= special().chdtrc(df, ratio * df) < _DEPENDENCE_LEVEL
+        found = np.where(is_high, ratio, found)
     return found
 
 
 def _lack_of_fit(problem: Problem, errors: NDArray, n_params: NDArray) -> NDArray:
-    """(2, members): the F test of lack of fit against pure error, on Pearson's residuals."""
+    """(2, members): the F test of lack of fit against pure error (Draper and Smith 1998).
+
+    It compares Pearson's residuals between and within the groups of rows with equal x.
+    """
     predictor, family = problem.predictor, problem.family
-    if isinstance(predictor, Curve) and not predictor.is_shared:
+    if not (predictor.is_linear or predictor.is_shared):
         each = np.arange(problem.n_members)[:, None]
         return np.hstack([_lack_of_fit(problem.take(m), errors[m], n_params[m]) for m in each])
     if predictor.pooled is None or not family.has_expected_information or family.is_categorical:
@@ -113,13 +119,10 @@ def _lack_of_fit(problem: Problem, errors: NDArray, n_params: NDArray) -> NDArra
     within = (np.vecdot(errors**2, count) - between) / df_within
     if not family.estimates_dispersion:
         within = np.maximum(within, 1.0)
-    else:  # without noise there is only rounding to compare
-        within = np.where(within > 1e-12 * problem.dispersion_guess, within, np.nan)
+    else:  # an exact fit leaves only rounding error to compare
+        within = np.where(within > _EXACT_FIT * problem.dispersion_guess, within, np.nan)
     statistic = np.where((df > 0) & (df_within > 0), between / df / within, np.nan)
-    pvalue = np.where(np.isnan(statistic), np.nan, 1.0)
-    if (statistic > 1).any():
-        pvalue = special().fdtrc(df, df_within, statistic)
-    return np.stack([statistic, pvalue])
+    return np.stack([statistic, special().fdtrc(df, df_within, statistic)])
 
 
 def _wild_rows(problem: Problem, squares: NDArray, df: NDArray) -> tuple[NDArray, NDArray]:
@@ -128,7 +131,7 @@ def _wild_rows(problem: Problem, squares: NDArray, df: NDArray) -> tuple[NDArray
     Each is far out, and adds 0.05 to the dispersion. A rare event in a long recording adds less.
     """
     n_rows, total = problem.observations.used.sum(1), squares.sum(1)
-    is_wild = squares > np.maximum(_WILD, n_rows / 20)[:, None]
+    is_wild = squares > np.maximum(_WILD, n_rows / _WILD_ROWS)[:, None]
     count, wild = is_wild.sum(1), squares.sum(1, where=is_wild)
-    is_cause = (count <= np.maximum(5, n_rows / 1000)) & (wild > _MOST_OF_IT * (total - df))
+    is_cause = (count <= np.maximum(_HANDFUL, n_rows / _RARE)) & (wild > _MOST_OF_IT * (total - df))
     return count * is_cause, np.where(is_cause, squares.sum(1, where=~is_wild), total)

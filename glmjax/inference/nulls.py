@@ -1,7 +1,7 @@
 """A likelihood ratio's distribution under the null, by refitting permuted or simulated data."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,21 +11,20 @@ from ..fitting.records import take
 from ..problem.problem import Problem
 from ..runtime.schedule import Schedule
 from . import measures
+from .base import BaseFit
 from .dispersion import can_be_overdispersed, exceeds_family
 from .permutations import are_exchangeable, moved, permutations
 from .replicates import Job, expanded, pooled, run_replicates
 from .simulation import draw_replicates, fitted_distribution, single_draws
 
-if TYPE_CHECKING:
-    from ..result import Fit
-
 _FEWEST_PERMUTED = 6  # rows; fewer have too few orders for a p-value of 0.05
 _FEW = 20  # rows; too few to show overdispersion, and permuting them costs much power
 _SUSPECT = 0.05  # the p-value of Pearson's statistic below which the family is not trusted
+NO_DROP = 1e-9  # of the dispersion: a drop in deviance that is only rounding error
 
 
 def ratio_statistic(large: Problem, drop: NDArray, df: NDArray, dispersion: NDArray) -> NDArray:
-    drop = np.where(np.abs(drop) < 1e-9 * dispersion, 0.0, drop)
+    drop = np.where(np.abs(drop) < NO_DROP * dispersion, 0.0, drop)
     if not large.family.estimates_dispersion:
         return drop
     return np.where(drop == 0, 0.0, drop / np.where(df > 0, df, np.nan) / dispersion)
@@ -54,7 +53,7 @@ class _Null(NamedTuple):
         return self.can_pool and not self.permutes
 
 
-def can_permute(large: "Fit") -> NDArray:
+def can_permute(large: BaseFit) -> NDArray:
     """(members,): whose test against a constant permutes the rows.
 
     Those must be alike, or else the family must be in doubt. A response then takes its exposure,
@@ -69,15 +68,15 @@ def can_permute(large: "Fit") -> NDArray:
     )
 
 
-def _is_overdispersed(fit: "Fit") -> NDArray:
+def _is_overdispersed(fit: BaseFit) -> NDArray:
     return exceeds_family(fit, fit.totals.pearson, level=_SUSPECT)
 
 
 def fill_statistics(
     statistics: NDArray,
     members: NDArray,
-    small: "Fit",
-    large: "Fit",
+    small: BaseFit,
+    large: BaseFit,
     df: NDArray,
     is_constant: bool,
     permutes: bool,

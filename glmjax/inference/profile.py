@@ -1,18 +1,19 @@
 """Profile likelihoods: hold one parameter, refit the rest, and find where the loss has risen.
 
 Every member, parameter and side is a walk away from the estimate, and each step of all the
-walks is one batch.
+walks is one batch. The root of the rise in scaled deviance is Bates and Watts's (1988) profile t.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import Unpack
 
 import numpy as np
 
 from .._types import NDArray
 from ..runtime.schedule import Schedule
 from .arguments import Scheduling, read_count, read_schedule
+from .base import BaseFit
 from .branches import outermost_limits
 from .limits import clipped, limits
 from .record import Record
@@ -20,8 +21,9 @@ from .replicates import members_per_job
 from .robust import profile_dispersions
 from .walks import Plan, Walks
 
-if TYPE_CHECKING:
-    from ..result import Fit
+_OPEN_REACH = 3  # Wald half-widths over which a profile with no limit is traced
+_PAST_CUTOFF = 1.001  # a trace that ends this far above the cutoff has missed the limit's branch
+_FEWEST_PROFILES, _MOST_PROFILES = 8, 1024  # in a job: enough to batch, few enough to share out
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -34,7 +36,7 @@ class Profile(Record):
         statistic: By name, the rise there in the deviance over the dispersion.
     """
 
-    fit: "Fit"
+    fit: BaseFit
     names: tuple[str, ...]
     values: Mapping[str, NDArray]
     statistic: Mapping[str, NDArray]
@@ -52,13 +54,13 @@ def _work(plan: Plan, job: tuple[NDArray, NDArray]) -> tuple[NDArray, NDArray]:
     if not plan.n_points:
         moves = walks.value(every, limit) - walks.estimate
         return moves.reshape(-1, 2), np.empty((len(job[0]), 0))
-    reach = np.where(np.isfinite(limit), limit, 3 * walks.quantile * walks.scale)
+    reach = np.where(np.isfinite(limit), limit, _OPEN_REACH * walks.quantile * walks.scale)
     distances = np.outer(np.minimum(reach, walks.far), np.linspace(0, 1, plan.n_points + 1))
     rises, outermost = np.zeros(distances.shape), walks.theta
     walks.inner[:], walks.theta, walks.drift = 0.0, walks.origin.copy(), start
     rises[:, 1:] = walks.trace(every, distances[:, 1:])
     # A limit that lies on another branch is traced inwards too.
-    if len(other := every[np.isfinite(limit) & (rises[:, -1] > 1.001 * walks.quantile**2)]):
+    if len(other := every[np.isfinite(limit) & (rises[:, -1] > _PAST_CUTOFF * walks.quantile**2)]):
         walks.theta, walks.drift[:] = outermost, 0.0
         inwards = walks.trace(other, distances[other, :0:-1])
         rises[other, 1:] = np.fmin(rises[other, 1:], inwards[:, ::-1])
@@ -67,7 +69,7 @@ def _work(plan: Plan, job: tuple[NDArray, NDArray]) -> tuple[NDArray, NDArray]:
 
 
 def _run(
-    fit: "Fit",
+    fit: BaseFit,
     quantile: NDArray,
     entries: NDArray,
     n_points: int,
@@ -93,8 +95,11 @@ def _run(
         is_wanted &= ~solution.runaway
     member, entry = np.nonzero(is_wanted)
     if len(member):
-        most = max(min(members_per_job(problem, problem.n_rows) // 2, 1024), 1)
-        jobs = [(member[part], entry[part]) for part in schedule.split(len(member), most, 8)]
+        most = max(min(members_per_job(problem, problem.n_rows) // 2, _MOST_PROFILES), 1)
+        jobs = [
+            (member[part], entry[part])
+            for part in schedule.split(len(member), most, _FEWEST_PROFILES)
+        ]
         plan = Plan(problem, solution, dispersion, quantile, n_points)
         for job, (move, rise) in zip(jobs, schedule.map(_work, plan, jobs, "profile"), strict=True):
             moves[job], rises[job] = move, rise
@@ -104,7 +109,7 @@ def _run(
 
 
 def profile_limits(
-    fit: "Fit",
+    fit: BaseFit,
     quantile: NDArray,
     entries: NDArray,
     schedule: Schedule,
@@ -116,8 +121,8 @@ def profile_limits(
 
 
 def profile(
-    fit: "Fit",
-    params: Any = None,
+    fit: BaseFit,
+    params: str | Iterable[str] | None = None,
     level: float = 0.99,
     points: int = 21,
     **scheduling: Unpack[Scheduling],

@@ -1,7 +1,7 @@
 """The kinds of bootstrap. Each turns a job into a batch of problems."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from ..problem.labels import read_groups
 from ..problem.problem import Problem
 from . import measures
 from .arguments import read_count
+from .base import BaseFit
 from .limits import within_bounds
 from .replicates import Job, expanded, pooled
 from .sandwich import HAC, Cluster
@@ -25,10 +26,8 @@ from .simulation import (
     single_draws,
 )
 
-if TYPE_CHECKING:
-    from ..result import Fit
-
 _TOLERANCE = 1e-4  # a last Newton step of 0.01 standard errors leaves about its square
+_OFF_EDGE = 100  # a response may come this many times nearer than its mean to a forbidden edge
 _KEYWORDS = {
     "parametric": (),
     "cases": ("strata",),
@@ -62,7 +61,7 @@ class Resampling:
 
 @dataclass(frozen=True, eq=False)
 class Parametric(Resampling):
-    """The mean of equal rows is one draw from the same family, at their total weight."""
+    """Draws from the fitted family. The mean of equal rows is one draw, at their total weight."""
 
     is_isolated: NDArray
 
@@ -87,14 +86,14 @@ def _isolated(problem: Problem, solution: Solution, dispersion: NDArray) -> NDAr
     if not can_be_isolated(problem):
         return np.zeros(problem.n_members, bool)
 
-    def judge(part: Problem, solution: Solution, dispersion: NDArray) -> NDArray:
+    def check(part: Problem, solution: Solution, dispersion: NDArray) -> NDArray:
         part = pooled(part)
         fitted, is_known = fitted_distribution(part, solution, dispersion)
         y = as_responses(part, fitted.mean, is_known)
         expected = replace(part, observations=replace(part.observations, y=y))
         return are_isolated(expected, solution, dispersion)
 
-    return measures.over_members(judge, problem, solution, dispersion)
+    return measures.over_members(check, problem, solution, dispersion)
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,9 +115,14 @@ class Residual(Resampling):
         places = job.draw(lambda rng, count: rng.random((count, part.n_rows)), self.seed)
         drawn = errors[np.arange(len(n))[:, None], (places[:, None] * n).astype(int)]
         y = values.mean + np.sqrt(values.variance / part.sample.weight) * drawn
+        low: NDArray | float
+        high: NDArray | float
         low, high = part.family.mean_range
         if low == 0 and not part.family.reaches_edge:
-            low, high = values.mean / 100, high if high > 1 else 1 - (1 - values.mean) / 100
+            low, high = (
+                values.mean / _OFF_EDGE,
+                high if high > 1 else 1 - (1 - values.mean) / _OFF_EDGE,
+            )
         y = as_responses(part, np.clip(y, low, high), used)
         return job.repeated(part, y=y.swapaxes(0, 1).reshape(-1, part.n_rows))
 
@@ -158,7 +162,7 @@ class Units(Reweighting):
 
 @dataclass(frozen=True, eq=False)
 class Blocks(Reweighting):
-    """Runs of consecutive rows, which wrap around so that every row is as likely."""
+    """The circular block bootstrap (Politis and Romano 1992): runs of rows that wrap around."""
 
     length: int
 
@@ -168,7 +172,7 @@ class Blocks(Reweighting):
         return _tally((starts + np.arange(self.length)).reshape(count, -1)[:, :n] % n, n)
 
 
-def default_kind(fit: "Fit", strata: Any, groups: Any, block_length: Any) -> str:
+def default_kind(fit: BaseFit, strata: Any, groups: Any, block_length: Any) -> str:
     """The kind that assumes no more than the fit's covariance does."""
     if groups is not None or block_length is not None:
         return "block" if groups is None else "cluster"
@@ -179,7 +183,7 @@ def default_kind(fit: "Fit", strata: Any, groups: Any, block_length: Any) -> str
 
 
 def read_resampling(
-    fit: "Fit", kind: str, seed: int, **keywords: Any
+    fit: BaseFit, kind: str, seed: int, **keywords: Any
 ) -> tuple[Resampling, NDArray | None]:
     """The kind, and the group of each of the fit's rows where groups are resampled whole."""
     allowed, problem, family = choose("kind", kind, _KEYWORDS), fit.problem, fit.problem.family
@@ -207,7 +211,8 @@ def read_resampling(
     if kind == "block":
         length, n = keywords["block_length"], int(used.sum())
         if length is None:  # Bartlett's weights are those of blocks one longer than the last lag
-            length = max(round(n ** (1 / 3)), min(getattr(fit.cov_kind, "lags", 0) + 1, n // 2), 1)
+            lags = fit.cov_kind.lags if isinstance(fit.cov_kind, HAC) else 0
+            length = max(round(n ** (1 / 3)), min(lags + 1, n // 2), 1)
         length = read_count("block_length", length)
         if length > max(n // 2, 1):
             raise ValueError(f"block_length: {length} is more than half of the {n} rows in use")
@@ -229,10 +234,11 @@ def read_resampling(
     return Units(*common, unit, order, first[stratum[order]], size[stratum[order]]), clusters
 
 
-def _read_groups(fit: "Fit", groups: Any) -> NDArray:
-    if groups is None and not isinstance(fit.cov_kind, Cluster):
-        raise ValueError("groups: kind='cluster' needs a label for each row")
-    groups = fit.cov_kind.groups if groups is None else groups
+def _read_groups(fit: BaseFit, groups: Any) -> NDArray:
+    if groups is None:
+        if not isinstance(fit.cov_kind, Cluster):
+            raise ValueError("groups: kind='cluster' needs a label for each row")
+        groups = fit.cov_kind.groups
     return read_groups("groups", groups, fit.problem.observations.used)
 
 

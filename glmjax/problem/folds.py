@@ -7,12 +7,12 @@ import numpy as np
 
 from .._types import NDArray
 from .arrays import pick
-from .curve import Curve
 from .labels import read_groups
 from .problem import Problem
 
 _MOST_CONDITIONS = 100  # with more, x is a signal, whose neighbouring rows must stay together
 _GLANCE = 1000  # rows that show whether a column has many values
+_ROUNDING = 1e-9  # of a frequency: what may be left of a row that is held out whole
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +68,10 @@ def train_and_test(problem: Problem, held_out: NDArray) -> tuple[Problem, Proble
     """Without, and with only, the (members or 1, rows) occurrences that are `held_out`."""
     observations, rows = problem.observations, problem.observations.used
     if observations.freq is None:
-        parts: Any = ({"where": rows & ~held_out}, {"where": held_out})
+        parts = ({"where": rows & ~held_out}, {"where": held_out})
     else:
         rest = problem.sample.count - held_out
-        parts = ({"freq": np.where(rest > 1e-9 * held_out, rest, 0.0)}, {"freq": held_out})
+        parts = ({"freq": np.where(rest > _ROUNDING * held_out, rest, 0.0)}, {"freq": held_out})
     train, test = (replace(problem, observations=replace(observations, **part)) for part in parts)
     return train, test
 
@@ -84,8 +84,7 @@ def _by_appearance(labels: NDArray) -> NDArray:
 
 def _conditions(problem: Problem, member: NDArray, freq: NDArray) -> NDArray:
     """Each row's value of x, if x has few; or else of the columns by which the rows are sorted."""
-    predictor, rows = problem.predictor.take(member), np.flatnonzero(freq)
-    table = predictor.table if isinstance(predictor, Curve) else predictor.matrices()[0].T
+    table, rows = problem.predictor.take(member).table, np.flatnonzero(freq)
     most = min(_MOST_CONDITIONS, freq.sum() / 2)
     glance = np.sort(table[rows[:_GLANCE]], axis=0)
     few = table[:, np.count_nonzero(np.diff(glance, axis=0), axis=0) < most][rows]

@@ -1,20 +1,21 @@
 """Tidy pandas frames."""
 
 import math
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from .._types import NDArray
+from ..inference.base import BaseFit
+from ..inference.intervals import confint
+from ..inference.record import ByName
 from ..problem.arrays import choose
+from .members import Result
 from .review import concerns
 
-if TYPE_CHECKING:
-    from ..result import Fit
 
-
-def tidy(result: Any, columns: Mapping[str, Any], **inner: Any) -> Any:
+def tidy(result: Result, columns: Mapping[str, NDArray], **inner: Sequence[Any] | NDArray) -> Any:
     """A row for each member of `result`, and within it for each entry of the `inner` axes.
 
     Each column has the shape `(*batch, *inner)`, or only its leading axes.
@@ -38,22 +39,18 @@ def tidy(result: Any, columns: Mapping[str, Any], **inner: Any) -> Any:
     return pd.DataFrame(table)
 
 
-def stacked(fit: Any, by_name: Mapping[str, NDArray], trailing: int = 0) -> NDArray:
-    """A dict by parameter as `(*batch, p, ...)`, in the order of `fit.names`."""
-    layout, first = fit.problem.parameters.layout, fit.problem.parameters.n_hidden
-    groups = list(layout.groups.items())[first:]
-    tail = np.shape(by_name[groups[0][0]])[np.ndim(by_name[groups[0][0]]) - trailing :]
-    parts = [np.reshape(by_name[name], (*fit.batch, index.size, *tail)) for name, index in groups]
-    order = np.argsort(np.concatenate([index.ravel() for _, index in groups]))
-    return np.concatenate(parts, axis=len(fit.batch)).take(order, axis=len(fit.batch))
+def stacked(fit: BaseFit, by_name: Mapping[str, NDArray]) -> NDArray:
+    """A dict of all the parameters as `(*batch, p, ...)`, in the order of `fit.names`."""
+    assert isinstance(by_name, ByName)
+    return by_name.stacked(fit.problem.parameters.n_hidden)
 
 
-def fit_frame(fit: "Fit", rows: str, level: float) -> Any:
+def fit_frame(fit: BaseFit, rows: str, level: float) -> Any:
     return choose("rows", rows, {"parameters": _parameters, "members": _members})(fit, level)
 
 
-def _parameters(fit: "Fit", level: float) -> Any:
-    interval = stacked(fit, fit.confint(level), trailing=1)
+def _parameters(fit: BaseFit, level: float) -> Any:
+    interval = stacked(fit, confint(fit, level))
     columns = {
         "estimate": fit.coef,
         "se": fit.stderr,
@@ -67,7 +64,7 @@ def _parameters(fit: "Fit", level: float) -> Any:
     return tidy(fit, columns, parameter=fit.names)
 
 
-def _members(fit: "Fit", level: float) -> Any:
+def _members(fit: BaseFit, level: float) -> Any:
     reasons = np.full(fit.problem.n_members, "", object)
     for concern in concerns(fit):
         earlier = reasons[concern.members]
@@ -75,7 +72,7 @@ def _members(fit: "Fit", level: float) -> Any:
     names = ["nobs", "df_resid", "deviance", "null_deviance", "overdispersion", "loglik", "aic"]
     statistics = {name: getattr(fit, name) for name in ["status", *names, "bic"]}
     statistics["concerns"] = reasons.reshape(fit.batch)
-    columns: dict[str, Any] = {}
+    columns: dict[str, NDArray] = {}
     for j, name in enumerate(fit.names):
         name = f"{name}_estimate" if name in {"member", *statistics} else name
         columns |= {name: fit.coef[..., j], f"{name}_se": fit.stderr[..., j]}

@@ -1,28 +1,29 @@
 """A fit's inputs as axes to draw along: one variable on a line or circle, or two in a plane."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from .._types import NDArray
+from ..inference.base import BaseFit
+from ..inference.prediction import predict
 from ..problem.curve import Curve
 
-if TYPE_CHECKING:
-    from ..result import Fit
-
-GRID = 256
+GRID = 256  # points along a curve
+_PROBED_MEMBERS = 8  # enough to show whether the model repeats
+_REPEATS = 1e-6  # relative; a period given to seven digits still closes the curve
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
     """The columns that the mean depends on, and a way to ask for it at other values of them."""
 
-    fit: "Fit"
+    fit: BaseFit
     names: list[str]
     values: NDArray  # (members or 1, rows, columns), NaN where the user's were
     levels: tuple[Any, ...] = (None,)  # of a `vary` column
-    level_of_row: Any = 0
+    level_of_row: NDArray | int = 0
 
     @property
     def is_line(self) -> bool:
@@ -40,10 +41,9 @@ class Inputs:
 
     def as_x(self, points: NDArray, level: Any = None) -> Any:
         """(points, columns) in the form that `predict` takes."""
-        curve = self.fit.problem.predictor
-        if not isinstance(curve, Curve):
+        if self.fit.problem.predictor.is_linear:
             return points
-        x, first = {}, 0
+        curve, x, first = self.fit.problem.curve, {}, 0
         for key, values, role in zip(curve.reading.keys, curve.inputs, _roles(curve), strict=True):
             shape = (len(points), *values.shape[2:])
             if role == "column":
@@ -59,13 +59,15 @@ class Inputs:
             return None
         first = -period / 2 if -period / 2 <= seen.min() < 0 and seen.max() <= period / 2 else 0.0
         grid = np.linspace(first, first + period, GRID)
-        fitted = np.flatnonzero(np.isfinite(self.fit.solution.theta).all(1))[:8]
+        fitted = np.flatnonzero(np.isfinite(self.fit.solution.theta).all(1))[:_PROBED_MEMBERS]
         some = members_of(self.fit, fitted) if len(fitted) else self.fit
-        ends = some.predict(self.as_x(grid[:, None], self.levels[0]))[[0, -1]]
-        return grid if np.allclose(ends[0], ends[1], rtol=1e-6, atol=0, equal_nan=True) else None
+        ends = predict(some, self.as_x(grid[:, None], self.levels[0]))[[0, -1]]
+        return (
+            grid if np.allclose(ends[0], ends[1], rtol=_REPEATS, atol=0, equal_nan=True) else None
+        )
 
 
-def members_of(fit: "Fit", members: Any) -> "Fit":
+def members_of(fit: BaseFit, members: NDArray | int) -> BaseFit:
     """Members by their flat positions, whatever the shape of the batch."""
     return fit[np.unravel_index(members, fit.batch)] if fit.batch else fit
 
@@ -78,25 +80,25 @@ def _roles(curve: Curve) -> list[str]:
     ]
 
 
-def read_inputs(fit: "Fit") -> Inputs | None:
+def read_inputs(fit: BaseFit) -> Inputs | None:
     """None unless the mean is a function of one or two continuous columns, row by row."""
     predictor = fit.problem.predictor
-    if isinstance(predictor, Curve):
-        found = _curve_inputs(fit, predictor)
+    if not predictor.is_linear:
+        found = _curve_inputs(fit, fit.problem.curve)
     elif predictor.width - predictor.has_intercept == 1 and predictor.encode is None:
-        found = Inputs(fit, [predictor.columns.names[-1]], predictor.matrices()[:, -1, :, None])
+        design = fit.problem.design
+        found = Inputs(fit, [design.columns.names[-1]], design.matrices()[:, -1, :, None])
     else:
         return None
     if found is None or not fit.problem.observations.used.any():
         return None
     if predictor.blank is None:
         return found
-    values = np.where(predictor.blank[:, :, None], np.nan, found.values)
-    return Inputs(fit, found.names, values, found.levels, found.level_of_row)
+    return replace(found, values=np.where(predictor.blank[:, :, None], np.nan, found.values))
 
 
-def _curve_inputs(fit: "Fit", curve: Curve) -> Inputs | None:
-    level_of_row: Any = 0
+def _curve_inputs(fit: BaseFit, curve: Curve) -> Inputs | None:
+    level_of_row: NDArray | int = 0
     names, columns = [], []
     for key, values, role in zip(curve.reading.keys, curve.inputs, _roles(curve), strict=True):
         if role == "level":
@@ -113,7 +115,7 @@ def _curve_inputs(fit: "Fit", curve: Curve) -> Inputs | None:
     return Inputs(fit, names, table, curve.reading.levels or (None,), level_of_row)
 
 
-def exposures(fit: "Fit") -> Any:
+def exposures(fit: BaseFit) -> NDArray | float:
     """What multiplies `predict(x)` in each row. Under a log link that includes the offset."""
     observations = fit.problem.observations
     exposure = observations.exposure
@@ -123,13 +125,13 @@ def exposures(fit: "Fit") -> Any:
     return factor
 
 
-def rates(fit: "Fit") -> tuple[NDArray, NDArray]:
+def rates(fit: BaseFit) -> tuple[NDArray, NDArray]:
     """The responses on the scale of `predict(x)`, and their weights: (members, rows) each."""
     sample, exposure = fit.problem.sample, exposures(fit)
     y = sample.y / exposure
     return y, np.broadcast_to(sample.weight * sample.count * exposure, y.shape)
 
 
-def has_rates(fit: "Fit") -> bool:
+def has_rates(fit: BaseFit) -> bool:
     """Under any other offset, only the fitted values are comparable with the responses."""
     return fit.problem.observations.offset is None or fit.problem.link.name == "log"

@@ -2,24 +2,22 @@
 
 import contextlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from .. import models
 from .._types import NDArray
+from ..document import label, number
 from ..fitting import STATUS_NAMES, Status
+from ..inference.base import BaseFit
 from ..inference.dispersion import can_be_overdispersed, exceeds_family
 from ..inference.misfit import LACK_OF_FIT, Misfit
-from ..inference.sandwich import HAC, Cluster
+from ..inference.prediction import predict
+from ..inference.sandwich import HAC, Cluster, group_totals
 from ..problem.absent import MissingFunction
-from ..problem.curve import Curve
 from ..runtime.schedule import split
-from .document import label, number
 from .inputs import GRID, Inputs, has_rates, members_of, rates, read_inputs
-
-if TYPE_CHECKING:
-    from ..result import Fit
 
 MEANINGS = {
     Status.CONVERGED: "a regular maximum",
@@ -31,6 +29,8 @@ MEANINGS = {
     Status.NO_DATA: "no usable observation",
 }
 OVERDISPERSED = 1.5  # from here, standard errors are a fifth or more too small
+_OVERDISPERSION_LEVEL = 0.01  # a few rows can reach that ratio by chance
+_CHUNK_VALUES, _FEWEST_MEMBERS = 2**22, 2**12  # curves that are worked out at once: 32 MB at most
 OVERDISPERSION, DEPENDENCE = "overdispersed", "dependent rows"
 _LOCATIONS = {
     "gaussian_bump": ["center"],
@@ -48,24 +48,24 @@ class Concern(NamedTuple):
     size: NDArray | None = None  # for every member
 
 
-def concerns(fit: "Fit") -> list[Concern]:
+def concerns(fit: BaseFit) -> list[Concern]:
     """Those that any member gives cause for, the gravest first."""
     statuses = sorted(set(fit.solution.status.tolist()), reverse=True)
     found = [_of_status(fit, Status(status)) for status in statuses if status > Status.BOUNDARY]
     with contextlib.suppress(MissingFunction):
-        inputs = read_inputs(fit) if isinstance(fit.problem.predictor, Curve) else None
+        inputs = None if fit.problem.predictor.is_linear else read_inputs(fit)
         if inputs is not None and not fit.problem.family.is_categorical:
             found += [*_hidden_peaks(inputs), *_outlying_locations(inputs)]
     found += [dependent(fit), *_wrong_means(fit), overdispersed(fit)]
     return [concern for concern in found if len(concern.members)]
 
 
-def names_where(fit: "Fit", mask: NDArray, most: int = 4) -> str:
+def names_where(fit: BaseFit, mask: NDArray, most: int = 4) -> str:
     names = [label(fit.problem.parameters.layout.names[j]) for j in np.flatnonzero(mask)]
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
-def _of_status(fit: "Fit", status: Status) -> Concern:
+def _of_status(fit: BaseFit, status: Status) -> Concern:
     solution = fit.solution
 
     def detail(member: int) -> str:
@@ -91,13 +91,13 @@ def _worst_first(is_flagged: NDArray, size: NDArray) -> NDArray:
     return members[np.argsort(-size[members], kind="stable")]
 
 
-def _misfit(fit: "Fit") -> Misfit | None:
+def _misfit(fit: BaseFit) -> Misfit | None:
     with contextlib.suppress(MissingFunction):
         return fit.misfit
     return None
 
 
-def overdispersed(fit: "Fit") -> Concern:
+def overdispersed(fit: BaseFit) -> Concern:
     """Members whose Pearson statistic, less any wild rows, is much and significantly too high."""
     found = _misfit(fit)
     pearson = fit.totals.pearson if found is None else found.tame
@@ -105,13 +105,13 @@ def overdispersed(fit: "Fit") -> Concern:
         ratio = pearson / np.ravel(fit.df_resid)
     return Concern(
         OVERDISPERSION,
-        _worst_first(exceeds_family(fit, pearson, 0.01, OVERDISPERSED), ratio),
+        _worst_first(exceeds_family(fit, pearson, _OVERDISPERSION_LEVEL, OVERDISPERSED), ratio),
         lambda member: f"the variance is {number(ratio[member], 3)} times the family's",
         ratio,
     )
 
 
-def dependent(fit: "Fit") -> Concern:
+def dependent(fit: BaseFit) -> Concern:
     """Members whose errors are too small because neighbouring rows are alike."""
     found = None if isinstance(fit.cov_kind, Cluster | HAC) else _misfit(fit)
     ratio = np.ones(fit.problem.n_members) if found is None else np.sqrt(found.dependence)
@@ -123,7 +123,7 @@ def dependent(fit: "Fit") -> Concern:
     )
 
 
-def _wrong_means(fit: "Fit") -> list[Concern]:
+def _wrong_means(fit: BaseFit) -> list[Concern]:
     if (found := _misfit(fit)) is None:
         return []
     family, pearson, df = fit.problem.family, fit.totals.pearson, np.ravel(fit.df_resid)
@@ -152,12 +152,10 @@ def _wrong_means(fit: "Fit") -> list[Concern]:
     ]
 
 
-def _observed_range(fit: "Fit", group: NDArray) -> NDArray:
+def _observed_range(fit: BaseFit, group: NDArray) -> NDArray:
     """(2, members): the least and greatest mean response among groups of equal inputs."""
-    order = np.argsort(group, kind="stable")
-    starts = np.flatnonzero(np.diff(group[order], prepend=-1))
     y, weight = rates(fit)
-    total, weight = (np.add.reduceat(a[:, order], starts, axis=1) for a in (y * weight, weight))
+    total, weight = group_totals(y * weight, group), group_totals(weight, group)
     means = total / np.where(weight > 0, weight, np.nan)
     return np.stack([np.fmin.reduce(means, axis=1), np.fmax.reduce(means, axis=1)])
 
@@ -174,11 +172,15 @@ def _hidden_peaks(inputs: Inputs) -> list[Concern]:
 
     def extremes(members: slice) -> NDArray:
         part = members_of(fit, np.arange(members.start, members.stop))
-        curves = [part.predict(inputs.as_x(grid[:, None], level)) for level in inputs.levels]
+        curves = [predict(part, inputs.as_x(grid[:, None], level)) for level in inputs.levels]
         peak = np.fmax.reduce(np.concatenate(curves), axis=0)
         return np.vstack([_observed_range(part, group), np.ravel(peak)])
 
-    chunks = split(fit.problem.n_members, max(2**22 // max(fit.problem.n_rows, GRID), 1), 2**12)
+    chunks = split(
+        fit.problem.n_members,
+        max(_CHUNK_VALUES // max(fit.problem.n_rows, GRID), 1),
+        _FEWEST_MEMBERS,
+    )
     low, high, peak = np.hstack([extremes(members) for members in chunks])
     # For rates this is twice the largest mean; it holds for responses of either sign.
     with np.errstate(all="ignore"):
@@ -193,10 +195,9 @@ def _hidden_peaks(inputs: Inputs) -> list[Concern]:
 
 
 def _outlying_locations(inputs: Inputs) -> list[Concern]:
-    fit, curve = inputs.fit, inputs.fit.problem.predictor
-    assert isinstance(curve, Curve)
-    name = curve.model.name
-    if name not in _LOCATIONS or curve.model.function is not getattr(models, name).function:
+    fit, model = inputs.fit, inputs.fit.problem.curve.model
+    name = model.name
+    if name not in _LOCATIONS or model.function is not getattr(models, name).function:
         return []
     found = []
     for parameter, seen in zip(_LOCATIONS[name], inputs.seen.T, strict=False):

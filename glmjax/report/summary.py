@@ -1,16 +1,17 @@
 """The summary of one fit, laid out as R's, and of a batch."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from .._types import NDArray
+from ..document import Note, Summary, Table, count, label, number, p_value, stars
 from ..fitting import STATUS_NAMES, Status
+from ..formulas.encoding import Encoding
+from ..inference.base import BaseFit
 from ..inference.dispersion import can_be_overdispersed
 from ..inference.sandwich import Cluster, is_robust
 from ..inputs.responses import lacks_unit
-from ..problem.design import Design
-from .document import Note, Summary, Table, count, label, number, p_value, stars
 from .members import QUANTILES, circular_mean, member_name, spread
 from .review import (
     DEPENDENCE,
@@ -24,9 +25,6 @@ from .review import (
     overdispersed,
 )
 
-if TYPE_CHECKING:
-    from ..result import Fit
-
 Blocks = Iterator[Note | Table]
 
 _MOST_PARAMETERS = 60
@@ -39,13 +37,13 @@ _REMEDIES = {
 }
 
 
-def summarise(fit: "Fit") -> Summary:
+def summarise(fit: BaseFit) -> Summary:
     warnings = [*_dependence_warning(fit), *_overdispersion_warning(fit)]
     body = _batch(fit) if fit.batch else _single(fit)
     return Summary.of([Note("\n".join([_heading(fit), *_response(fit)])), *warnings, *body])
 
 
-def one_line(fit: "Fit") -> str:
+def one_line(fit: BaseFit) -> str:
     counts = np.bincount(fit.solution.status, minlength=len(Status))
     statuses = ", ".join(f"{n:,} {s}" for n, s in zip(counts, STATUS_NAMES, strict=True) if n)
     shown = [label(name) for name in fit.names[:8]]
@@ -56,16 +54,15 @@ def one_line(fit: "Fit") -> str:
     return f"<Fit of {_model_name(fit)}, {fit.problem.family.name}: {statuses}; {', '.join(shown)}>"
 
 
-def _model_name(fit: "Fit") -> str:
-    predictor = fit.problem.predictor
-    if isinstance(predictor, Design):
-        return label(getattr(predictor.encode, "formula", "glm"))
-    model = predictor.model
+def _model_name(fit: BaseFit) -> str:
+    model, encode = fit.problem.predictor.model, fit.problem.predictor.encode
+    if model is None:
+        return label(encode.formula) if isinstance(encode, Encoding) else "glm"
     varying = f" ({', '.join(model.varying)} by {model.by})" if model.by is not None else ""
     return label(model.name + varying)
 
 
-def _heading(fit: "Fit") -> str:
+def _heading(fit: BaseFit) -> str:
     problem = fit.problem
     link = "logit" if problem.family.name == "multinomial" else problem.link.name
     parts = [f"Model: {_model_name(fit)}", f"Family: {label(problem.family.name)}"]
@@ -90,18 +87,18 @@ def _heading(fit: "Fit") -> str:
     return "   ".join(parts) + f"\n{size}. Status: {fit.status}{meaning}, after {fit.steps} steps"
 
 
-def _shown(fit: "Fit") -> range:
+def _shown(fit: BaseFit) -> range:
     """The positions, among all parameters, of those that tables list."""
     first = fit.problem.parameters.n_hidden
     return range(first, first + min(len(fit.names), _MOST_PARAMETERS))
 
 
-def _left_out(fit: "Fit") -> Blocks:
+def _left_out(fit: BaseFit) -> Blocks:
     if (rest := len(fit.names) - _MOST_PARAMETERS) > 0:
         yield Note(f"{rest:,} more parameters are in to_frame().")
 
 
-def _response(fit: "Fit") -> Iterator[str]:
+def _response(fit: BaseFit) -> Iterator[str]:
     """How `y` was read, where the family's name does not say."""
     family, observations = fit.problem.family, fit.problem.observations
     names = [label(name) for name in fit.classes or ()]
@@ -119,14 +116,14 @@ def _response(fit: "Fit") -> Iterator[str]:
         yield f"y holds {what}{some}, so the dispersion is estimated"
 
 
-def _extent(fit: "Fit", concern: Concern) -> tuple[float, str]:
+def _extent(fit: BaseFit, concern: Concern) -> tuple[float, str]:
     """Its median size, and how many members it affects."""
     assert concern.size is not None
     share = f" in {len(concern.members):,} of {fit.problem.n_members:,} fits" if fit.batch else ""
     return float(np.median(concern.size[concern.members])), share
 
 
-def _dependence_warning(fit: "Fit") -> Blocks:
+def _dependence_warning(fit: BaseFit) -> Blocks:
     if not len((concern := dependent(fit)).members):
         return
     ratio, share = _extent(fit, concern)
@@ -138,7 +135,7 @@ def _dependence_warning(fit: "Fit") -> Blocks:
     )
 
 
-def _overdispersion_warning(fit: "Fit") -> Blocks:
+def _overdispersion_warning(fit: BaseFit) -> Blocks:
     if not len((concern := overdispersed(fit)).members):
         return
     ratio, share = _extent(fit, concern)
@@ -155,7 +152,7 @@ def _overdispersion_warning(fit: "Fit") -> Blocks:
     yield Note(text, is_warning=True)
 
 
-def _single(fit: "Fit") -> Blocks:
+def _single(fit: BaseFit) -> Blocks:
     for concern in concerns(fit):
         if concern.title not in (OVERDISPERSION, DEPENDENCE):
             yield Note(f"{concern.title}: {concern.detail(0)}.", is_warning=True)
@@ -168,10 +165,10 @@ def _single(fit: "Fit") -> Blocks:
     yield Note("\n".join(_goodness(fit)))
 
 
-def _coefficients(fit: "Fit") -> Table:
+def _coefficients(fit: BaseFit) -> Table:
     solution, parameters, rows = fit.solution, fit.problem.parameters, []
     unit = "cluster" if isinstance(fit.cov_kind, Cluster) else "row"
-    pvalues, is_glm = fit.pvalues, isinstance(fit.problem.predictor, Design)
+    pvalues, is_glm = fit.pvalues, fit.problem.predictor.is_linear
     for j, name, estimate, se in zip(_shown(fit), fit.names, fit.coef, fit.stderr, strict=False):
         remarks = {
             "fixed": parameters.is_fixed[0, j],
@@ -192,8 +189,8 @@ def _coefficients(fit: "Fit") -> Table:
     return Table(header, rows, "Coefficients:" if is_glm else "Parameters:", left=(0, 5))
 
 
-def _beside_coefficients(fit: "Fit") -> dict[str, Any]:
-    """The family's shapes, and any strengths that cross-validation chose."""
+def _beside_coefficients(fit: BaseFit) -> dict[str, NDArray]:
+    """The auxiliary parameters, and any strengths that cross-validation chose."""
     found = {label(name): values for name, values in fit.family_params.items()}
     for name, path in fit.problem.penalty.paths.items() if fit.problem.penalty else ():
         suffix = "" if name is None else f" on {label(name)}"
@@ -201,7 +198,7 @@ def _beside_coefficients(fit: "Fit") -> dict[str, Any]:
     return found
 
 
-def _goodness(fit: "Fit") -> Iterator[str]:
+def _goodness(fit: BaseFit) -> Iterator[str]:
     family, predictor = fit.problem.family, fit.problem.predictor
     for name, value in _beside_coefficients(fit).items():
         yield f"{name}: {number(value, 5)}"
@@ -211,11 +208,11 @@ def _goodness(fit: "Fit") -> Iterator[str]:
         yield f"Dispersion, estimated: {number(fit.dispersion, 5)}"
     elif can_be_overdispersed(fit):
         yield f"Dispersion taken to be 1; Pearson's estimate is {number(fit.overdispersion)}"
-    constants = 1 if not isinstance(predictor, Design) else int(predictor.has_intercept)
+    constants = int(predictor.has_intercept or not predictor.is_linear)
     if family.is_categorical:
         constants = len(family.auxiliary) or constants * family.n_predictors
     for name, deviance, df in [
-        ("Null", fit.null_deviance, max(float(fit.nobs) - constants, 0)),
+        ("Null", fit.null_deviance, np.maximum(fit.nobs - constants, 0)),
         ("Residual", fit.deviance, fit.df_resid),
     ]:
         yield f"{name} deviance: {number(deviance, 5)} on {count(df)} degrees of freedom"
@@ -223,7 +220,7 @@ def _goodness(fit: "Fit") -> Iterator[str]:
     yield "   ".join(f"{name}: {number(value, 5)}" for name, value in criteria.items())
 
 
-def _batch(fit: "Fit") -> Blocks:
+def _batch(fit: BaseFit) -> Blocks:
     yield _statuses(fit)
     if fit.problem.n_members <= _FEW_MEMBERS and len(fit.names) <= 6:
         yield _each_member(fit)
@@ -233,10 +230,10 @@ def _batch(fit: "Fit") -> Blocks:
     yield from _to_look_at(fit)
 
 
-def _statuses(fit: "Fit") -> Table:
+def _statuses(fit: BaseFit) -> Table:
     solution, rows = fit.solution, []
     for status in Status:
-        if n := np.count_nonzero(solution.status == status):
+        if n := int(np.count_nonzero(solution.status == status)):
             meaning = MEANINGS[status]
             on_bound = solution.at_bound[solution.status == status].any(0)
             if status == Status.BOUNDARY and on_bound.any():
@@ -246,7 +243,7 @@ def _statuses(fit: "Fit") -> Table:
     return Table(["Status", "Fits", "Share", ""], rows, left=(0, 3))
 
 
-def _each_member(fit: "Fit") -> Table:
+def _each_member(fit: BaseFit) -> Table:
     coef, se = (np.reshape(a, (-1, len(fit.names))) for a in (fit.coef, fit.stderr))
     rows = [
         [
@@ -260,7 +257,7 @@ def _each_member(fit: "Fit") -> Table:
     return Table(header, rows, "Estimates (standard errors):", left=(0, len(header) - 1))
 
 
-def _spread_of_parameters(fit: "Fit") -> Blocks:
+def _spread_of_parameters(fit: BaseFit) -> Blocks:
     """Over the members for which each is a finite estimate."""
     solution, period = fit.solution, fit.problem.parameters.period
     is_known = ~solution.undetermined | solution.at_bound | fit.problem.parameters.is_fixed
@@ -284,7 +281,7 @@ def _spread_of_parameters(fit: "Fit") -> Blocks:
     yield from _left_out(fit)
 
 
-def _spread_of_statistics(fit: "Fit") -> Table:
+def _spread_of_statistics(fit: BaseFit) -> Table:
     family = fit.problem.family
     columns = _beside_coefficients(fit)
     columns["deviance"] = fit.deviance
@@ -297,7 +294,7 @@ def _spread_of_statistics(fit: "Fit") -> Table:
     return Table(["Statistic", *QUANTILES], [[name, *spread(v)] for name, v in columns.items()])
 
 
-def _to_look_at(fit: "Fit") -> Blocks:
+def _to_look_at(fit: BaseFit) -> Blocks:
     if not (found := concerns(fit)):
         yield Note("No fit needs a look.")
         return

@@ -3,49 +3,52 @@
 import os
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
 
-from .. import models
-from ..families import FAMILIES, Distribution, Family
-from ..families.base import Shape
-from ..families.custom import Custom
-from ..fitting import STATUS_NAMES, Solution, Status
-from ..fitting.information import ILL_CONDITIONED, scaled_eigen
-from ..fitting.records import take
-from ..formulas.encoding import Encoding
-from ..inference.covariance import information_root
-from ..inference.measures import Totals
-from ..inference.record import read_only
-from ..inference.sandwich import HAC, Cluster, read_cov
-from ..inputs.alignment import Axes
-from ..links import LINKS, Link
-from ..models.model import Model, as_model
-from ..problem.absent import Absent
-from ..problem.arrays import Each, choose
-from ..problem.curve import Curve, Reading, read_curve
-from ..problem.design import Design
-from ..problem.labels import Axis
-from ..problem.observations import Observations
-from ..problem.parameters import Layout, read_parameters
-from ..problem.penalty import Path, Penalty, identity
-from ..problem.problem import Problem
-from ..result import Fit
-from ..runtime.schedule import run_here
-from ..settings import own_settings
-from . import archive
-from .migration import migrated
-from .saving import RESULTS, probe
+from . import models
+from .families import FAMILIES, Distribution, Family
+from .families.base import Shape
+from .families.custom import Custom
+from .files import archive
+from .files.archive import Tree
+from .files.migration import migrated
+from .files.saving import RESULTS, probe
+from .fitting import STATUS_NAMES, Solution, Status
+from .fitting.information import ILL_CONDITIONED, scaled_eigen
+from .fitting.records import take
+from .formulas.encoding import Encoding
+from .inference.covariance import information_root
+from .inference.measures import Totals
+from .inference.record import read_only
+from .inference.sandwich import HAC, Cluster, CovKind, read_cov
+from .inputs.alignment import Axes
+from .links import LINKS, Link
+from .models.model import Model, as_model
+from .problem.absent import Absent
+from .problem.arrays import Each, choose
+from .problem.curve import Curve, Reading, read_curve
+from .problem.design import Design
+from .problem.labels import Axis
+from .problem.observations import Observations
+from .problem.parameters import Layout, read_parameters
+from .problem.penalty import Path, Penalty, identity
+from .problem.predictor import Predictor
+from .problem.problem import Problem
+from .result import Fit
+from .runtime.schedule import run_here
+from .settings import own_settings
 
 _CARRIED = ("totals", "null_totals", "cov_root", "parameter_costs")
+_SAME, _SAME_FLOOR = 1e-6, 1e-9  # relative and near zero: one function on two machines agrees so
 
 
 class SavedNumbers(Fit):
     """A fit loaded without its functions, whose members must take their statistics with them."""
 
-    def __getitem__(self, index: Any) -> Fit:
+    def __getitem__(self, index: Any) -> Self:
         part = super().__getitem__(index)
         members = np.ravel(self.positions(index))
         known = {name: vars(self)[name] for name in _CARRIED if name in vars(self)}
@@ -78,17 +81,17 @@ def load(
     return fit
 
 
-def restored(tree: Any, model: Any, family: Any, link: Any) -> Fit:
+def restored(tree: Tree, model: Any, family: Any, link: Any) -> Fit:
     with own_settings():
         return _restored(tree, None if model is None else as_model(model), family, link)
 
 
-def _restored(tree: Any, model: Model | None, family: Any, link: Any) -> Fit:
+def _restored(tree: Tree, model: Model | None, family: Any, link: Any) -> Fit:
     has_roots, tree = tree.get("format", 1) > 1, migrated(tree)
     batch = tuple(tree["batch"])
     distribution = _family(tree["family"], family)
     observations = Observations(**tree["observations"])
-    predictor: Curve | Design
+    predictor: Predictor
     if tree["curve"] is not None:
         predictor = _curve(tree["curve"], model, distribution, batch, observations)
     elif model is None:
@@ -112,8 +115,11 @@ def _restored(tree: Any, model: Model | None, family: Any, link: Any) -> Fit:
     numbers = {name: i for i, name in enumerate(STATUS_NAMES)}
     status = np.array([numbers[name] for name in results["status"]], np.int8)
     solution = Solution(status, **{field: results[name] for name, field in RESULTS.items()})
-    parts = (getattr(predictor, "function", None), getattr(distribution, "density", None))
-    is_whole = not any(isinstance(part, Absent) for part in (*parts, problem.link.inverse))
+    function = None if predictor.model is None else predictor.model.function
+    density = distribution.density if isinstance(distribution, Custom) else None
+    is_whole = not any(
+        isinstance(part, Absent) for part in (function, density, problem.link.inverse)
+    )
     if is_whole and not has_roots:
         _renew_roots(problem, solution)
     fit = (Fit if is_whole else SavedNumbers)(
@@ -148,8 +154,8 @@ def _renew_roots(problem: Problem, solution: Solution) -> None:
         solution.root[ill] = np.where(np.isnan(renewed), solution.root[ill], renewed)
 
 
-def _axes(saved: Any) -> Axes:
-    def listed(some: Any) -> tuple[Axis, ...]:
+def _axes(saved: Tree) -> Axes:
+    def listed(some: list[Tree]) -> tuple[Axis, ...]:
         return tuple(Axis(a["size"], _tuples(a["labels"]), _tuples(a["name"])) for a in some)
 
     rows = {kind: (whose, labels) for kind, whose, labels in saved["rows"]}
@@ -160,12 +166,12 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def _layout(saved: Any) -> Layout:
+def _layout(saved: Tree) -> Layout:
     groups = {name: np.array(at, int).reshape(shape) for name, shape, at in saved["groups"]}
     return Layout(tuple(saved["names"]), groups)
 
 
-def _family(saved: Any, given: Any) -> Distribution:
+def _family(saved: Tree, given: Any) -> Distribution:
     if given is not None:
         if not isinstance(given, Family) or saved["is_builtin"]:
             raise ValueError(f"family: it is only for a gj.Family; the fit's is {saved['name']}")
@@ -174,13 +180,13 @@ def _family(saved: Any, given: Any) -> Distribution:
         return given.frozen()
     if not saved["is_builtin"]:
         absent: Any = Absent("family")
-        shapes = tuple(map(Shape, saved["shapes"]))
-        return Custom(saved["name"], False, absent, shapes, (1.0,) * len(shapes), absent)
+        auxiliary = tuple(map(Shape, saved["shapes"]))
+        return Custom(saved["name"], False, absent, auxiliary, (1.0,) * len(auxiliary), absent)
     family: Any = FAMILIES[saved["name"]]
     return replace(family, n_classes=saved["n_classes"]) if family.is_categorical else family
 
 
-def _link(saved: Any, given: Any) -> Link:
+def _link(saved: Tree, given: Any) -> Link:
     if given is not None:
         return given.frozen() if isinstance(given, Link) else choose("link", given, LINKS)
     if saved["is_builtin"]:
@@ -188,7 +194,7 @@ def _link(saved: Any, given: Any) -> Link:
     return Link(Absent("link"), Absent("link"), saved["name"])
 
 
-def _design(saved: Any, family: Distribution) -> Design:
+def _design(saved: Tree, family: Distribution) -> Design:
     terms, formula = saved["terms"], saved["formula"]
     return replace(
         Design.of(saved["shared"], has_intercept=saved["has_intercept"], blank=saved["blank"]),
@@ -202,17 +208,14 @@ def _design(saved: Any, family: Distribution) -> Design:
 
 
 def _curve(
-    saved: Any,
+    saved: Tree,
     model: Model | None,
     family: Distribution,
     batch: tuple[int, ...],
     observations: Observations,
 ) -> Curve:
-    layout, levels, keys = (
-        _layout(saved["parameters"]),
-        _tuples(saved["levels"]),
-        _tuples(saved["keys"]),
-    )
+    layout = _layout(saved["parameters"])
+    levels, keys = _tuples(saved["levels"]), _tuples(saved["keys"])
     inputs, absent = tuple(saved["inputs"]), Absent("model")
     if model is None and saved["ready_made"] in models.__all__:
         model = getattr(models, saved["ready_made"])
@@ -249,7 +252,7 @@ def _curve(
     return replace(curve, layout=layout, reading=reading, inputs=inputs, blank=saved["blank"])
 
 
-def _penalty(saved: Any, size: int) -> Penalty | None:
+def _penalty(saved: Tree | None, size: int) -> Penalty | None:
     if saved is None:
         return None
     paths = {path.pop("name"): Path(**path) for path in saved["paths"]}
@@ -258,7 +261,7 @@ def _penalty(saved: Any, size: int) -> Penalty | None:
     return Penalty(saved["l1"], saved["l2"], matrix, has_matrix, paths, saved["is_symmetric"])
 
 
-def _cov_kind(saved: Any, problem: Problem) -> Any:
+def _cov_kind(saved: Tree, problem: Problem) -> CovKind:
     if saved["kind"] == "hac":
         return read_cov(HAC(saved["lags"]), problem)
     return read_cov(
@@ -266,12 +269,12 @@ def _cov_kind(saved: Any, problem: Problem) -> Any:
     )
 
 
-def require_same(fit: Fit, saved: Any, argument: str) -> None:
+def require_same(fit: Fit, saved: Tree, argument: str) -> None:
     found = probe(fit, saved["members"], saved["rows"])
     for name, words in [("mean", "fitted means"), ("loss", "likelihood")]:
         size = np.abs(np.nan_to_num(saved[name], posinf=0, neginf=0))
-        floor = 1e-9 * (size.max(initial=0) if name == "mean" else 1.0)
-        if not np.allclose(found[name], saved[name], rtol=1e-6, atol=floor, equal_nan=True):
+        floor = _SAME_FLOOR * (size.max(initial=0) if name == "mean" else 1.0)
+        if not np.allclose(found[name], saved[name], rtol=_SAME, atol=floor, equal_nan=True):
             raise ValueError(
                 f"{argument}: it is not what was fitted, since it does not give the saved {words}"
             )

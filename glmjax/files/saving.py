@@ -4,24 +4,24 @@ Files must open for ever, so the names and meanings here are the format's own. A
 needs a new format, and a step in `migration`.
 """
 
-from typing import TYPE_CHECKING, Any
-
 import numpy as np
 
 from .. import models
+from .._types import NDArray
 from ..families.custom import Custom
 from ..fitting import STATUS_NAMES
 from ..fitting.records import take
+from ..formulas.encoding import Encoding
 from ..inference import measures
+from ..inference.base import BaseFit
+from ..inference.sandwich import HAC, CovKind
 from ..inputs.alignment import Axes
 from ..problem.curve import Curve
 from ..problem.design import Design
 from ..problem.labels import Axis, as_array, plain
 from ..problem.parameters import Layout
-from . import archive
-
-if TYPE_CHECKING:
-    from ..result import Fit
+from ..problem.penalty import Penalty
+from .archive import FORMAT, Tree
 
 OBSERVATIONS = ("y", "where", "weights", "freq", "trials", "offset", "exposure")
 LIMITS = ("lower", "upper", "start", "period")
@@ -40,14 +40,10 @@ RESULTS = {  # the file's name for each field of the solution
 _PROBED_MEMBERS, _PROBED_ROWS = 16, 256
 
 
-def save(fit: "Fit", path: Any) -> None:
-    archive.write(path, described(fit))
-
-
-def described(fit: "Fit") -> dict[str, Any]:
+def described(fit: BaseFit) -> Tree:
     problem, solution, predictor = fit.problem, fit.solution, fit.problem.predictor
     return {
-        "format": archive.FORMAT,
+        "format": FORMAT,
         "batch": fit.batch,
         "labels": plain(fit.labels),
         "classes": plain(fit.named_classes),
@@ -56,12 +52,12 @@ def described(fit: "Fit") -> dict[str, Any]:
             "name": problem.family.name,
             "is_builtin": not isinstance(problem.family, Custom),
             "n_classes": getattr(problem.family, "n_classes", None),
-            "shapes": [shape.name for shape in problem.family.auxiliary],
+            "shapes": [parameter.name for parameter in problem.family.auxiliary],
         },
         "link": {"name": problem.link.name, "is_builtin": problem.link.is_builtin},
         "observations": _named(problem.observations, OBSERVATIONS),
-        "design": _design(predictor) if isinstance(predictor, Design) else None,
-        "curve": _curve(predictor) if isinstance(predictor, Curve) else None,
+        "design": _design(problem.design) if predictor.is_linear else None,
+        "curve": None if predictor.is_linear else _curve(problem.curve),
         "parameters": _named(problem.parameters, LIMITS),
         "penalty": _penalty(problem.penalty),
         "settings": _named(problem, ("firth", "search", "max_steps", "is_quasi")),
@@ -73,12 +69,12 @@ def described(fit: "Fit") -> dict[str, Any]:
     }
 
 
-def _named(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
+def _named(source: object, names: tuple[str, ...]) -> Tree:
     return {name: getattr(source, name) for name in names}
 
 
-def _axes(axes: Axes) -> dict[str, Any]:
-    def listed(some: tuple[Axis, ...]) -> list[dict[str, Any]]:
+def _axes(axes: Axes) -> Tree:
+    def listed(some: tuple[Axis, ...]) -> list[Tree]:
         labels = [None if axis.labels is None else plain(tuple(axis.labels)) for axis in some]
         return [
             {"size": axis.size, "labels": own, "name": plain(axis.name)}
@@ -92,14 +88,13 @@ def _axes(axes: Axes) -> dict[str, Any]:
     }
 
 
-def _layout(layout: Layout) -> dict[str, Any]:
+def _layout(layout: Layout) -> Tree:
     groups = [[name, index.shape, index.ravel().tolist()] for name, index in layout.groups.items()]
     return {"names": layout.names, "groups": groups}
 
 
-def _design(design: Design) -> dict[str, Any]:
-    encode: Any = design.encode
-    terms = design.terms
+def _design(design: Design) -> Tree:
+    encode, terms = design.encode, design.terms
     return {
         "columns": _layout(design.columns),
         "shared": design.shared,
@@ -108,11 +103,11 @@ def _design(design: Design) -> dict[str, Any]:
         "has_intercept": design.has_intercept,
         "blank": design.blank,
         "terms": None if terms is None else [[k, np.ravel(v).tolist()] for k, v in terms.items()],
-        "formula": None if encode is None else encode.state(),
+        "formula": encode.state() if isinstance(encode, Encoding) else None,
     }
 
 
-def _curve(curve: Curve) -> dict[str, Any]:
+def _curve(curve: Curve) -> Tree:
     model, reading = curve.model, curve.reading
     ready_made = [
         name for name in models.__all__ if getattr(models, name).function is model.function
@@ -132,7 +127,7 @@ def _curve(curve: Curve) -> dict[str, Any]:
     }
 
 
-def _penalty(penalty: Any) -> dict[str, Any] | None:
+def _penalty(penalty: Penalty | None) -> Tree | None:
     if penalty is None:
         return None
     paths = [
@@ -143,15 +138,15 @@ def _penalty(penalty: Any) -> dict[str, Any] | None:
     return _named(penalty, ("l1", "l2", "is_symmetric")) | {"matrix": matrix, "paths": paths}
 
 
-def _cov_kind(kind: Any) -> dict[str, Any]:
+def _cov_kind(kind: CovKind) -> Tree:
     if isinstance(kind, str):
         return {"kind": kind}
-    if hasattr(kind, "lags"):
+    if isinstance(kind, HAC):
         return {"kind": "hac", "lags": int(kind.lags)}
     return {"kind": "cluster", "groups": np.unique(kind.groups, return_inverse=True)[1]}
 
 
-def _statistics(fit: "Fit") -> dict[str, Any]:
+def _statistics(fit: BaseFit) -> Tree:
     """What could not be worked out again without the user's functions."""
     is_small = fit.solution.root is not None  # a large model's covariance is made on demand
     return {
@@ -162,10 +157,10 @@ def _statistics(fit: "Fit") -> dict[str, Any]:
     }
 
 
-def probe(fit: "Fit", members: Any = None, rows: Any = None) -> dict[str, Any]:
+def probe(fit: BaseFit, members: NDArray | None = None, rows: NDArray | None = None) -> Tree:
     """Some fitted means and losses, by which to know the user's functions again."""
 
-    def spaced(places: Any, most: int) -> Any:
+    def spaced(places: NDArray, most: int) -> NDArray:
         return places[:: max(-(-len(places) // most), 1)]
 
     if members is None:

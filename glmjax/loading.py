@@ -9,15 +9,16 @@ import jax
 import numpy as np
 
 from . import models
+from .core.tolerances import ILL_CONDITIONED
 from .families import FAMILIES, Distribution, Family
-from .families.base import Shape
+from .families.base import Auxiliary
 from .families.custom import Custom
 from .files import archive
 from .files.archive import Tree
 from .files.migration import migrated
 from .files.saving import RESULTS, probe
 from .fitting import STATUS_NAMES, Solution, Status
-from .fitting.information import ILL_CONDITIONED, scaled_eigen
+from .fitting.information import scaled_eigen
 from .fitting.records import take
 from .formulas.encoding import Encoding
 from .inference.covariance import information_root
@@ -180,7 +181,7 @@ def _family(saved: Tree, given: Any) -> Distribution:
         return given.frozen()
     if not saved["is_builtin"]:
         absent: Any = Absent("family")
-        auxiliary = tuple(map(Shape, saved["shapes"]))
+        auxiliary = tuple(map(Auxiliary, saved["shapes"]))
         return Custom(saved["name"], False, absent, auxiliary, (1.0,) * len(auxiliary), absent)
     family: Any = FAMILIES[saved["name"]]
     return replace(family, n_classes=saved["n_classes"]) if family.is_categorical else family

@@ -110,14 +110,14 @@ def test_a_checkpoint_resumes_on_another_kind_of_device(pretend, tmp_path):
 
 @pytest.mark.skipif(jax.default_backend() == "cpu", reason="it needs an accelerator")
 def test_the_cpu_beside_an_accelerator_takes_its_own_sizes(monkeypatch):
-    lanes, solve = set(), dispatch.solve_curve
+    lanes, solve = set(), dispatch.fit_curve
 
     def watched(problem):
         lanes.add(strategy.sizes(problem).lanes)
         return solve(problem)
 
     expected = tuning_fit(300)
-    monkeypatch.setattr(dispatch, "solve_curve", watched)
+    monkeypatch.setattr(dispatch, "fit_curve", watched)
     found = tuning_fit(300, devices="cpu")
     assert lanes == {64}
     assert_allclose(found.deviance, expected.deviance, rtol=1e-10)

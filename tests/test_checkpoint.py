@@ -41,13 +41,13 @@ print([len(saved), fit.coef.tolist()])
 @pytest.fixture
 def computed(monkeypatch):
     """The size of each chunk that is really fitted."""
-    sizes, solve = [], dispatch.solve_linear
+    sizes, solve = [], dispatch.fit_linear
 
     def counted(problem):
         sizes.append(problem.n_members)
         return solve(problem)
 
-    monkeypatch.setattr(dispatch, "solve_linear", counted)
+    monkeypatch.setattr(dispatch, "fit_linear", counted)
     return sizes
 
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize
 
 import glmjax as gj
-from glmjax.fitting import curves, information
+from glmjax.fitting import curves
 from glmjax.fitting.search import choosing, isolation
 from glmjax.inference import resampling
 
@@ -71,17 +71,6 @@ def test_a_formula_that_shifts_timestamps_keeps_its_digits(rng):
     fit = gj.fit(decay, 1.7e12 + elapsed, y, start=start)
     assert fit.status == "converged"
     assert_allclose(fit.coef, expected.x, rtol=1e-9)
-
-
-@pytest.mark.parametrize("size", [1, 4, 8])
-def test_many_small_inverses_agree_with_lapack(size, rng):
-    columns = rng.normal(size=(100, size, 20)) * 10.0 ** rng.uniform(-9, 9, (100, size, 1))
-    matrices, free = columns @ columns.swapaxes(1, 2), np.ones((100, size), bool)
-    scale = np.sqrt(np.einsum("mii->mi", matrices))
-    inverse = np.linalg.inv(matrices / scale[:, None] / scale[:, :, None])
-    for count in (1, 100):
-        root = scale[:count, :, None] * information.cholesky_root(matrices[:count], free[:count])
-        assert_allclose(root @ root.swapaxes(1, 2), inverse[:count], rtol=1e-8)
 
 
 def test_the_chosen_candidates_are_the_lowest_local_minima(rng):

@@ -8,9 +8,8 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose
 
 import glmjax as gj
-from glmjax.core.likelihood import Likelihood
 from glmjax.core.objectives import Dense, Unrolled
-from glmjax.fitting import dispatch, linear, search, solver, strategy
+from glmjax.fitting import dispatch, linear, search, solver, warm_up
 from glmjax.problem import arrays
 from glmjax.problem.design import read_design
 from glmjax.problem.problem import Problem
@@ -26,8 +25,7 @@ def tuned_counts(rng, angles, neurons):
 
 def use_general_path(monkeypatch):
     def dense(problem, *_):
-        function = getattr(problem.predictor, "function", None)
-        return Dense(Likelihood(problem.family, problem.link), function)
+        return Dense(problem.likelihood, problem.predictor.function)
 
     monkeypatch.setattr(solver, "choose_objective", dense)
     monkeypatch.setattr(Problem, "can_pool", False)
@@ -66,7 +64,7 @@ def test_pooled_rows_and_unrolled_sums(rng, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::glmjax.FitWarning")
-def test_shared_design_with_own_columns_rough_passes_and_stragglers(rng, monkeypatch):
+def test_shared_design_with_own_columns_a_warm_up_and_stragglers(rng, monkeypatch):
     X, own = rng.normal(size=(9000, 12)), rng.normal(size=(9000, 2, 40))
     X[:, 0] = np.arange(9000) % 50 == 0
     Y = rng.poisson(np.exp(0.3 * X[:, 1:2] + 0.2 * own[:, 0]))
@@ -80,7 +78,7 @@ def test_shared_design_with_own_columns_rough_passes_and_stragglers(rng, monkeyp
 
 
 def awkward(kind, rng, rows=20_000, members=8):
-    """The arguments of a `glm` that is large enough to be steered by rough passes."""
+    """The arguments of a `glm` that is large enough for a warm-up on subsampled passes."""
     X = rng.normal(size=(rows, 13))
     time, options = np.arange(rows), {"family": "poisson"}
     if kind == "rare indicators":
@@ -121,26 +119,26 @@ IRREGULAR += ["offset", "ordinal"]
 
 @pytest.mark.filterwarnings("ignore::glmjax.FitWarning")
 @pytest.mark.parametrize("kind", REGULAR + IRREGULAR)
-def test_steering_changes_nothing_but_the_number_of_exact_passes(kind, rng, monkeypatch):
+def test_a_warm_up_changes_nothing_but_the_number_of_exact_passes(kind, rng, monkeypatch):
     X, Y, options = awkward(kind, rng)
-    exact_steps, finish = [], linear._finish
+    exact_steps, finish = [], linear._exact_passes
 
-    def counted(solver, start, steps):
-        run = finish(solver, start, steps)
+    def counted(solver, start, steps, peak):
+        run = finish(solver, start, steps, peak)
         assert (steps > 0).all()
         exact_steps.extend(run.steps - steps)
         return run
 
     with monkeypatch.context() as patch:
-        patch.setattr(linear, "_finish", counted)
-        steered = gj.glm(X, Y, **options)
+        patch.setattr(linear, "_exact_passes", counted)
+        warmed = gj.glm(X, Y, **options)
     assert kind in IRREGULAR or max(exact_steps) <= 1
-    monkeypatch.setattr(strategy, "_WORTH_STEERING", np.inf)
+    monkeypatch.setattr(warm_up, "is_worth_warming", lambda _: False)
     plain = gj.glm(X, Y, **options)
-    assert list(steered.status) == list(plain.status)
+    assert list(warmed.status) == list(plain.status)
     is_finite = plain.status != "diverged"
-    assert_same(steered[is_finite], plain[is_finite])
-    assert_allclose(steered.deviance, plain.deviance, rtol=1e-10, atol=1e-8)
+    assert_same(warmed[is_finite], plain[is_finite])
+    assert_allclose(warmed.deviance, plain.deviance, rtol=1e-10, atol=1e-8)
 
 
 @pytest.mark.parametrize("odd", [0, 256, -1])
@@ -161,16 +159,6 @@ def test_large_inputs_are_copied_whole_by_several_threads(odd, rng):
         gj.glm(X, counts)
 
 
-def test_own_columns_are_padded_without_a_second_copy(rng):
-    values = rng.normal(size=(3001, 2, 20))
-    own = read_design(gj.each(values), True, (20,)).own
-    for part, room, is_view in [(own[:10], 16, True), (own[10:], 16, True), (own[19:], 16, False)]:
-        padded = arrays.padded_in_place(part, room, 2, 3072)
-        assert padded.shape == (room, 2, 3072) and np.shares_memory(padded, own) == is_view
-        assert (padded[: len(part), :, :3001] == part).all() and not padded[:, :, 3001:].any()
-    assert not np.shares_memory(arrays.padded_in_place(own, 20, 2, 3008), own)
-
-
 def test_one_long_fit(rng):
     X = rng.normal(size=(90_000, 15))
     y = rng.poisson(np.exp(0.3 * X[:, 0]))
@@ -181,7 +169,7 @@ def test_one_long_fit(rng):
 
 
 def test_a_function_that_is_linear_is_fitted_as_a_design(rng, monkeypatch):
-    solved = spy(monkeypatch, dispatch, "solve_linear")
+    solved = spy(monkeypatch, dispatch, "fit_linear")
     x = rng.uniform(-1, 1, 200)
     y = rng.poisson(np.exp(1 + x))
     fit = gj.fit(

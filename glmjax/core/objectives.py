@@ -43,8 +43,8 @@ class Data(NamedTuple):
 
     rows: Rows
     inputs: PyTree
-    penalty_matrix: Array | None = None
-    sampling: Array | None = None  # see `subsampled.Sampling`
+    penalty_matrix: PyTree = None
+    sampling: PyTree = None  # see `subsampled.Sampling`
 
     def of_member(self, member: Array) -> tuple[Rows[Array], PyTree]:
         return jax.tree.map(lambda a: a[0] if len(a) == 1 else a[member], (self.rows, self.inputs))

@@ -40,11 +40,6 @@ class Fitted(NamedTuple):
     dispersion: NDArray
     auxiliary: NDArray  # (parameters, members, 1)
 
-    @property
-    def shape(self) -> NDArray:
-        """The former name of `auxiliary`."""
-        return self.auxiliary
-
 
 @dataclass(frozen=True)
 class Distribution:

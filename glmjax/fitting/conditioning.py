@@ -119,7 +119,7 @@ def _ridge(problem: Problem) -> tuple[NDArray, NDArray]:
 
 def independent(columns: NDArray) -> tuple[NDArray, NDArray]:
     """The columns that do not depend on earlier ones, and their triangular factor."""
-    factor: NDArray = np.linalg.qr(columns, mode="r")
+    factor = np.asarray(np.linalg.qr(columns, mode="r"))
     lengths, kept = np.linalg.norm(factor, axis=0), np.arange(columns.shape[1])
     while True:
         remainders = np.zeros(len(kept))
@@ -128,7 +128,7 @@ def independent(columns: NDArray) -> tuple[NDArray, NDArray]:
         if not len(dependent):
             return kept, factor * np.sign(np.diag(factor))[:, None]
         kept = np.delete(kept, dependent[0])
-        factor = np.linalg.qr(np.delete(factor, dependent[0], axis=1), mode="r")
+        factor = np.asarray(np.linalg.qr(np.delete(factor, dependent[0], axis=1), mode="r"))
 
 
 def _divide(columns: NDArray, factor: NDArray) -> NDArray:

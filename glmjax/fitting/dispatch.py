@@ -62,7 +62,7 @@ def _solve_chunk(batch: Problem, members: slice) -> Solution:
     if not has_data.any():
         return solution
     observed = _solve_observed(problem.take(np.flatnonzero(has_data)), batch.is_worth_pooling)
-    return updated(solution, has_data, observed)
+    return updated(solution, np.flatnonzero(has_data), observed)
 
 
 def _solve_observed(problem: Problem, pools: bool) -> Solution:

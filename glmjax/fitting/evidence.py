@@ -72,7 +72,7 @@ def one_step_further(solver: Solver, members: NDArray, run: Run) -> tuple[NDArra
     is_moving = is_stationary(run)[:, None] & (growth >= least[:, None])
     # From a singular matrix the step is arbitrary, and says nothing of the other parameters.
     has_faded = variance * run.peak > _FADED_AWAY
-    loose = free & (is_singular | np.where(is_singular.any(1)[:, None], has_faded, is_moving))
+    loose = free & (is_singular | np.where(is_singular.any(1, keepdims=True), has_faded, is_moving))
     is_nearer = (run.exit == Exit.MINIMUM) & is_stationary(further) & ~loose.any(1)
     further = further._replace(exit=run.exit, steps=run.steps, peak=run.peak)
     return loose, improved(run, np.arange(len(members)), further, is_nearer)

@@ -6,7 +6,6 @@ parameters suffers no cancellation where columns are uncentred or estimates have
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -27,13 +26,13 @@ from ..problem.problem import Problem
 from . import measures
 from .limits import within_bounds
 from .replicates import pooled
-from .sandwich import UNSEEN, meat, within_one_cluster
+from .sandwich import UNSEEN, CovKind, meat, within_one_cluster
 
 _INDEFINITE = 1e-8  # on a unit diagonal, a negative eigenvalue that rounding does not explain
 
 
 def covariance_root(
-    problem: Problem, solution: Solution, dispersion: NDArray, kind: Any
+    problem: Problem, solution: Solution, dispersion: NDArray, kind: CovKind
 ) -> NDArray:
     """(members, size, size) over all parameters, as if no bound held."""
     work = partial(cov_root, kind=kind)
@@ -42,7 +41,7 @@ def covariance_root(
     return measures.over_members(work, problem, solution, dispersion, is_wide=True)
 
 
-def _is_expected(problem: Problem, kind: Any) -> bool:
+def _is_expected(problem: Problem, kind: CovKind) -> bool:
     if kind != "observed":
         return kind == "expected"
     is_linear = problem.predictor.is_linear and not problem.firth
@@ -52,7 +51,7 @@ def _is_expected(problem: Problem, kind: Any) -> bool:
     return is_linear and is_canonical and keeps_form
 
 
-def cov_root(problem: Problem, solution: Solution, dispersion: NDArray, kind: Any) -> NDArray:
+def cov_root(problem: Problem, solution: Solution, dispersion: NDArray, kind: CovKind) -> NDArray:
     if _is_expected(problem, kind):
         return measures.unit_root(problem, solution) * np.sqrt(dispersion)[:, None, None]
     if kind == "observed":

@@ -3,7 +3,8 @@
 import numpy as np
 
 from .._types import NDArray
-from ..problem.parameters import POSITIVE, Parameters
+from ..core.tolerances import POSITIVE
+from ..problem.parameters import Parameters
 
 _WHOLE_TURN = 1 - 1e-12  # of a period, allowing for the rounding of the bounds
 

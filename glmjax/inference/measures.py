@@ -13,8 +13,8 @@ from .._types import Array, NDArray
 from ..core.likelihood import Likelihood, Rows
 from ..families import Categorical
 from ..fitting import Solution, Status, first_order, solve, symmetric
-from ..fitting.fields import field_eta
 from ..fitting.records import join, take
+from ..fitting.reparameterisation import working_eta
 from ..fitting.rowwise import WHOLE, in_numpy, on_tile, over_rows, over_tiles
 from ..links import LINKS, Link
 from ..problem.arrays import weighted_sum
@@ -77,7 +77,7 @@ def eta_of(problem: Problem, solution: Solution, predictor: Predictor | None = N
     if solution.working is None:
         eta = predictor.eta(solution.theta[:, problem.n_auxiliary :])
     else:
-        eta = field_eta(problem.predictor, predictor, solution.working[:, problem.n_auxiliary :])
+        eta = working_eta(problem, predictor, solution.working[:, problem.n_auxiliary :])
     return eta if predictor.blank is None else np.where(predictor.blank[:, None], np.nan, eta)
 
 

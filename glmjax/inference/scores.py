@@ -30,7 +30,7 @@ def _row_terms(
     def one(row: Rows, auxiliary: Array, eta: Array) -> tuple[Array, Array]:
         row = jax.tree.map(lambda value: value[None], row)._replace(weight=jnp.ones(1))
         terms = likelihood.terms(row, auxiliary, eta[:, None])
-        matrix = terms.information if likelihood.family.has_expected_information else terms.hessian
+        matrix = terms.fisher if likelihood.family.has_expected_information else terms.hessian
         return -terms.score[..., 0], matrix[..., 0]
 
     return jax.vmap(one, in_axes=-1, out_axes=-1)(rows, auxiliary, eta)

@@ -88,7 +88,7 @@ def draw_replicates(
 
     draws = np.empty((len(job.members), job.n, problem.n_rows))
     for i, member in enumerate(job.members):
-        own = Fitted(fitted.mean[i], weight[i], fitted.dispersion[i], fitted.shape[:, i])
+        own = Fitted(fitted.mean[i], weight[i], fitted.dispersion[i], fitted.auxiliary[:, i])
         for k, (rng, count) in enumerate(job.blocks(seed, member)):
             draws[i, k * job.block :][:count] = problem.family.draw(
                 rng, own, (count, problem.n_rows)

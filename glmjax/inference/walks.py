@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from .._types import NDArray
+from ..core.tolerances import POSITIVE
 from ..fitting import Solution, Status, solve
 from ..fitting.information import diagonal
 from ..fitting.records import take
-from ..problem.parameters import POSITIVE
 from ..problem.problem import Problem
 from . import measures
 from .limits import limits, nearest_turn, within_bounds

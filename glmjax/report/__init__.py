@@ -1,5 +1,5 @@
 """Tables and figures. pandas and matplotlib are imported only when one is made."""
 
 # These register how each kind of `Record` is shown.
-from . import records  # noqa: F401
-from .plots import results  # noqa: F401
+from . import records
+from .plots import results

@@ -67,10 +67,11 @@ def _eliminated(table: Array, is_full: bool) -> Array:
         column = jax.lax.dynamic_index_in_dim(table, j, 1, allow_negative_indices=False)
         pivot = jax.lax.dynamic_index_in_dim(row, j, 1, allow_negative_indices=False)
         place = jax.lax.broadcasted_iota(j.dtype, table.shape, 0)
-        row = row * jnp.where(pivot > 0, 1 / pivot, jnp.nan)
         if is_full:
+            row *= jnp.where(pivot > 0, 1 / pivot, jnp.nan)
             return jnp.where(place == j, row, table - column * row)
-        return jnp.where(place == j, row * jnp.sqrt(pivot), table - (place > j) * column * row)
+        factor = jax.lax.rsqrt(pivot)
+        return jnp.where(place == j, row * factor, table - (place > j) * column * row * factor**2)
 
     return jax.lax.fori_loop(0, len(table), pivot_on, table)
 

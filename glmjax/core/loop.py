@@ -6,6 +6,7 @@ next. There is no inner line search for the other lanes to wait on. A lane that 
 """
 
 from enum import IntEnum
+from functools import partial
 from typing import Any, Generic, NamedTuple
 
 import jax
@@ -19,6 +20,9 @@ from .tables import from_columns, select, to_columns, width
 from .tolerances import AT_REST_IF_STUCK, EQUAL
 
 _QUADRATIC = 0.01  # of the last drop: a decrement this much smaller shows quadratic convergence
+
+_dynamic_rows = partial(jax.lax.dynamic_slice_in_dim, allow_negative_indices=False)
+_dynamic_update = partial(jax.lax.dynamic_update_slice, allow_negative_indices=False)
 
 
 class Exit(IntEnum):
@@ -93,7 +97,8 @@ def minimise(program: Program, data: Data, tasks: Array, n_tasks: Array | int) -
 
     def one_pass(state: PyTree) -> PyTree:
         place, runs, progress, memory, results = state
-        task = _rows(program.task_shapes, tasks, jnp.minimum(place, n_tasks - 1))
+        rows = tasks.at[jnp.minimum(place, n_tasks - 1)].get(mode="clip")
+        task = from_columns(program.task_shapes, rows.T)
         run, progress = from_columns(run_shapes, runs), from_columns(progress_shapes, progress)
         best = Point(run.theta, run.loss, run.rounding, run.gradient, run.fisher, run.hessian)
         lanes = Lanes(data, task, run.exit != Exit.RUNNING, place < n_tasks, best, memory)
@@ -139,7 +144,7 @@ def _advance(
     exit = _stopping_rule(direction, lanes, trial, proposal, is_stuck)
     peak = jnp.maximum(proposal.information, jnp.where(is_first, task.information, run.peak))
     # A loose stop leaves the loss less certain than rounding does.
-    left = jnp.where(exit == Exit.RUNNING, 0.0, jnp.fmin(proposal.decrement, task.loose_tolerance))
+    left = jnp.where(exit == Exit.MINIMUM, jnp.minimum(proposal.decrement, task.loose_tolerance), 0)
     loss = jnp.where(exit == Exit.INVALID, jnp.inf, best.loss)
     best = best._replace(loss=loss, rounding=jnp.maximum(best.rounding, left / EQUAL))
     outcome = [exit, steps, proposal.decrement, proposal.polished, proposal.active, peak]
@@ -171,23 +176,21 @@ def _stopping_rule(
 
 def _checked(program: Program, tasks: Array, results: Array, n_tasks: Array | int) -> Array:
     """With each run's `check`. It comes after the loop, so that a task pays for it only once."""
-    family, n_lanes = program.direction.objective.likelihood.family, program.n_lanes
+    family, count = program.direction.objective.likelihood.family, min(program.n_lanes, len(tasks))
     first_column = width(program._replace(has_check=False).run_shapes)
 
-    def check_some(i: Array, results: Array) -> Array:
-        place = i * n_lanes + jnp.arange(n_lanes)
+    def check_from(first: Array | int, results: Array) -> Array:
         task, run = (
-            _rows(program.task_shapes, tasks, place),
-            _rows(program.run_shapes, results, place),
+            from_columns(shapes, _dynamic_rows(table, first, count).T)
+            for shapes, table in [(program.task_shapes, tasks), (program.run_shapes, results)]
         )
         information = run.fisher if family.has_expected_information else run.hessian
         free = estimated(run.theta, task.lower, task.upper, task.l1)
         path = (run.peak, run.active > 0, task.is_neutral > 0)
         columns = to_columns(check(run.theta, information, free, run.rounding, *path))
-        return results.at[place, first_column:].set(columns.T, mode="drop", unique_indices=True)
+        return _dynamic_update(results, columns.T, (first, first_column))
 
-    return jax.lax.fori_loop(0, (n_tasks + n_lanes - 1) // n_lanes, check_some, results)
-
-
-def _rows(shapes: PyTree, table: Array, place: Array) -> PyTree:
-    return from_columns(shapes, table.at[place].get(mode="clip").T)
+    if count == len(tasks):
+        return check_from(0, results)
+    n_blocks = jax.lax.div(n_tasks + count - 1, count)
+    return jax.lax.fori_loop(0, n_blocks, lambda i, table: check_from(i * count, table), results)

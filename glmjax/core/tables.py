@@ -45,7 +45,7 @@ def to_columns(record: tuple[Array | None, ...]) -> Array:
     """Stacked a few at a time, which XLA compiles as one kernel each."""
     rows = [a.reshape(-1, a.shape[-1]).astype(float) for a in record if a is not None]
     groups = [jnp.concatenate(rows[i : i + 4]) for i in range(0, len(rows), 4)]
-    return jnp.concatenate(jax.lax.optimization_barrier(groups))
+    return jnp.concatenate(jax.lax.optimization_barrier(groups)) if groups[1:] else groups[0]
 
 
 def lanes_last(record: Record) -> Record:

@@ -92,7 +92,7 @@ class Likelihood(NamedTuple):
 
 
 def _forward_mode(loss: Loss, auxiliary: Array, eta: Array) -> tuple[Array, Array]:
-    """Channel by channel: safe in a user's jnp.where, and it skips what a channel does not touch."""
+    """Channel by channel: safe in a user's jnp.where, and skips what a channel does not touch."""
 
     def of_channels(values: Sequence[Array]) -> Array:
         return loss(jnp.stack(values[:-1]) if len(auxiliary) else auxiliary, values[-1])

@@ -180,10 +180,8 @@ def _checked(program: Program, tasks: Array, results: Array, n_tasks: Array | in
     first_column = width(program._replace(has_check=False).run_shapes)
 
     def check_from(first: Array | int, results: Array) -> Array:
-        task, run = (
-            from_columns(shapes, _dynamic_rows(table, first, count).T)
-            for shapes, table in [(program.task_shapes, tasks), (program.run_shapes, results)]
-        )
+        task = from_columns(program.task_shapes, _dynamic_rows(tasks, first, count).T)
+        run = from_columns(program.run_shapes, _dynamic_rows(results, first, count).T)
         information = run.fisher if family.has_expected_information else run.hessian
         free = estimated(run.theta, task.lower, task.upper, task.l1)
         path = (run.peak, run.active > 0, task.is_neutral > 0)

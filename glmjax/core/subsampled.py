@@ -98,7 +98,7 @@ class Subsampled(Direction):
         is_renewed = trial.is_accepted & (_spacing(lanes) < _KEPT)
         spacing = jnp.where(is_renewed, _spacing(lanes), last.spacing)
         length = jnp.where(trial.is_accepted, 1.0, last.length / _SHORTENING)
-        # A sample can lack a rare column, or say next to nothing of it. Then look again, at all rows.
+        # A sample can lack a rare column, or say next to nothing of it. Then look at all rows.
         is_unseen = ((information == 0) & (best.gradient != 0)).any(0)
         is_misled = (spacing > 1) & (~trial.is_accepted | is_unseen)
         length = jnp.where(is_misled, 0.0, length)

@@ -1,10 +1,20 @@
 """The tree of an older file as today's format holds it."""
 
+import sys
+
 import numpy as np
 
 from .._types import NDArray
+from ..fitting import solution
 from ..fitting.information import square_root
+from ..inference import measures
+from ..runtime import schedule
 from .archive import FORMAT, Tree
+
+# Where the scikit-learn estimators that 0.1.0 pickled look for their classes.
+sys.modules["glmjax.engine.schedule"] = schedule
+sys.modules["glmjax.engine.solution"] = solution
+sys.modules["glmjax.measures"] = measures
 
 
 def migrated(tree: Tree) -> Tree:

@@ -84,7 +84,7 @@ def _by_newton(problem: Problem, pools: bool) -> Evidence:
 
 
 def _after_optimizer(problem: Problem, pools: bool) -> Evidence:
-    """Newton's method gives the last digits where the optimiser came near, and elsewhere no step."""
+    """Newton's method gives the last digits where the optimiser came near, and only there."""
     run = first_order.by_optimizer(problem)
     problem, goes_on = replace(problem, optimizer=None, warm_start=run.theta), is_stationary(run)
     if not problem.predictor.is_linear and problem.search is not False:  # a search is still due

@@ -7,18 +7,18 @@ import numpy as np
 from .._types import NDArray
 from ..core.first_order import FirstOrder
 from ..core.loop import Exit
-from ..core.tolerances import SINGULAR
 from ..problem.problem import Problem
 from ..runtime.memory import require_memory
 from ..runtime.schedule import LOCAL, split
 from .diagnosis import Evidence, status_of
-from .evidence import at_face_value, estimated
+from .evidence import estimated
 from .linear import fit_linear
 from .matrix_free import MatrixFreeSolver
 from .records import take, updated
 from .solution import Solution, Status
 from .solver import Run, is_better, is_stationary
-from .starts import plain_start, warm_or_plain_start
+from .starts import warm_or_plain_start
+from .weak_directions import examine
 
 MAX_STEPS = 5000  # by default: these steps are cheap, and many
 _MOST_LINEAR = 1000  # parameters, up to which Newton's few steps are quicker
@@ -29,10 +29,6 @@ _LANES = 8
 _NEAR = 1e-4  # decrement for each parameter: within a hundredth of a standard error
 _PERFECT = 1e-24  # of the loss's unit: a perfect fit has no rounding to stop at
 _LEAST_SCALE = 1e-6  # of a parameter's peak information, or its steps would grow without end
-_NULL_RESIDUAL, _AWAY_RESIDUAL = 1e-10, 1e-5  # relative, at which conjugate gradients stop
-_INVOLVED = 1e-3  # of a weak direction's largest entry
-_RUNAWAY = 1e4  # times less information along the path than under a constant mean
-_NO_WORSE = 1e-2  # of the dispersion: the loss that going as far again may cost
 
 
 def is_large(problem: Problem) -> bool:
@@ -80,7 +76,7 @@ def fit_large(problem: Problem) -> Evidence:
         first = by_optimizer(problem)
         start, steps, limit = first.theta, first.steps, np.where(is_stationary(first), limit, 0)
     run = _rounds(solver, solver.centred(start), steps, limit)
-    evidence = _examine(solver, run)
+    evidence = examine(solver, run)
     is_hard = np.isin(status_of(evidence), (Status.MAX_STEPS, Status.UNIDENTIFIED, Status.FAILED))
     if (left := problem.max_steps - _patience(problem)) <= 0 or not is_hard.any():
         return evidence
@@ -120,45 +116,6 @@ def _rounds(solver: MatrixFreeSolver, theta: NDArray, steps: NDArray, limit: NDA
         last, goes_on = run._replace(exit=exit, steps=steps), (run.steps > 0) & has_gained
     assert last is not None
     return last
-
-
-def _examine(solver: MatrixFreeSolver, run: Run) -> Evidence:
-    """Find collinearity and separation by conjugate gradients, which cost about one more fit."""
-    problem, members, theta = solver.problem, np.arange(len(run.theta)), run.theta
-    evidence = at_face_value(problem, members, run._replace(polished=solver.centred(theta, -1)))
-    has_ridge = (problem.strengths[1] > 0) & (solver.data.penalty_matrix is None)
-    suspects = estimated(problem, members, evidence.theta) & ~evidence.at_bound & ~has_ridge
-    if not (suspects := suspects & is_stationary(run)[:, None]).any():
-        return evidence
-    neutral = solver.centred(plain_start(problem, members))
-    diagonal, unit = solver.diagonal(neutral), solver.dispersion
-    root = np.sqrt(np.where(diagonal > 0, diagonal, 1.0))
-    scale = suspects * (diagonal > 0) / root
-
-    def involved(direction: NDArray) -> NDArray:
-        size = np.abs(solver.centred(direction * scale, -1) * root)
-        return size > _INVOLVED * np.abs(direction).max(1, keepdims=True)
-
-    # What no data see of a random move lies in the null space.
-    random = np.random.default_rng(0).standard_normal(theta.shape[1])
-    point = neutral if problem.predictor.is_linear else theta
-    null, cost = solver.unseen_part(point, scale, random, _NULL_RESIDUAL)
-    length = np.vecdot(null, null)
-    is_flat = (length > _NULL_RESIDUAL) & (cost * SINGULAR < length)
-
-    # A fit that runs away has gone far in a direction that it no longer sees, and can go on.
-    away, cost = solver.unseen_part(theta, scale, (theta - neutral) * root, _AWAY_RESIDUAL)
-    neutral_cost = solver.unseen_part(neutral, scale, away, np.inf)[1]
-    is_diverged = (neutral_cost > unit) & (neutral_cost > _RUNAWAY * cost)
-    if is_diverged.any():
-        further = solver.evaluate(members, theta + away * scale)
-        is_diverged &= further.loss <= run.loss + _NO_WORSE * unit
-    return evidence._replace(
-        is_flat=is_flat,
-        runaway=is_diverged[:, None] & involved(away),
-        undetermined=is_flat[:, None] & involved(null),
-        dropped=suspects & (diagonal == 0) & (theta == 0),
-    )
 
 
 def covariance_root(problem: Problem, solution: Solution) -> NDArray:

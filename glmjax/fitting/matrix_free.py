@@ -67,7 +67,7 @@ class MatrixFreeSolver(Solver):
     def unseen_part(
         self, theta: NDArray, scale: NDArray, move: NDArray, residual: float
     ) -> tuple[NDArray, NDArray]:
-        """Of a move in units of `scale`, what the information cannot see; and its square under it."""
+        """Of a move in units of `scale`, what the information cannot see; and what that costs."""
         residuals = np.full(len(theta), residual)
         return self._each(_Member.unseen_part, theta, scale, move * (scale > 0), residuals)
 

@@ -1,8 +1,8 @@
 """Evidence on a curve's best run: is it a regular optimum, a ridge, or a way to infinity?
 
-Where the check leaves doubt, each loose parameter is held at a smaller and a larger size and the rest
-are refitted, which gives two points of its profile likelihood. A ridge loses nothing either way, and
-an optimum at infinity loses one way.
+Where the check leaves doubt, each loose parameter is held at a smaller and a larger size and the
+rest are refitted, which gives two points of its profile likelihood. A ridge loses nothing either
+way, and an optimum at infinity loses one way.
 """
 
 import numpy as np

@@ -39,10 +39,10 @@ def over_rows(
     auxiliary: NDArray,
     eta: NDArray,
 ) -> Any:
-    """`function(noise, rows, shapes, eta)` for every member and row, compiled for any size.
+    """`function(likelihood, rows, auxiliary, eta)` for every member and row.
 
-    It gets flat rows, with `auxiliary` and `eta` as (count, rows), and returns arrays with rows last.
-    They come back as (members, rows, ...).
+    It gets flat rows, with `auxiliary` and `eta` as (count, rows), and returns arrays with rows
+    last. They come back as (members, rows, ...).
     """
     size, whole = (len(eta), eta.shape[2]), None
     for tile, values in over_tiles(function, likelihood, rows, auxiliary, eta):

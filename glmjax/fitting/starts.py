@@ -122,7 +122,7 @@ def _least_squares(columns: NDArray, target: NDArray) -> NDArray:
 
 
 def plain_start(problem: Problem, members: NDArray) -> NDArray:
-    """For some members, what the user and the model give; else a constant mean, or a curve's ones."""
+    """What the user and the model give; else a constant mean, or ones in a curve."""
     if problem.predictor.is_linear:
         given, default = problem.parameters.start, neutral_start(problem)
     else:

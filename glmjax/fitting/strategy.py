@@ -11,7 +11,7 @@ from ..problem.arrays import padded_size, power_of_two
 from ..problem.problem import Problem
 from ..runtime.schedule import Schedule
 
-# These follow a core's caches and a card's memory. They change how long a fit takes, not its result.
+# These follow a core's caches and a card's memory. They change a fit's time, not its result.
 _CHUNK_ROWS, _CHUNK_MATRICES = (
     2**18,
     2**17,

@@ -67,8 +67,8 @@ def cov_root(problem: Problem, solution: Solution, dispersion: NDArray, kind: Co
 
 
 def as_fitted(problem: Problem, solution: Solution) -> tuple[Problem, Solution]:
-    """A reparameterised model as the GLM that was fitted, whose coefficients stay finite where its own
-    parameters run away."""
+    """A reparameterised model as the GLM that was fitted, whose coefficients stay finite where
+    its own parameters run away."""
     if solution.working is None:
         return problem, solution
     problem, unknown = (

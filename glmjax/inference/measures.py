@@ -114,7 +114,9 @@ def _summands(
 
 def predicted(problem: Problem, theta: NDArray, eta: NDArray) -> NDArray:
     """The means at `eta`, with the problem's offset and exposure; classes on a last axis."""
-    rows = Rows(None, None, problem.observations.offset, problem.observations.exposure)
+    rows: Rows = Rows._make(
+        [None, None, problem.observations.offset, problem.observations.exposure]
+    )
     over = in_numpy if problem.link.is_builtin and not problem.family.is_categorical else over_rows
     return over(_expected, problem.likelihood, rows, theta[:, : problem.n_auxiliary], eta)
 
@@ -128,7 +130,7 @@ def _own_rows(
 ) -> tuple[Likelihood, Rows, NDArray, NDArray]:
     """The arguments of `over_rows` that follow the function."""
     observations = problem.observations
-    rows = Rows(problem.sample.y, None, observations.offset, observations.exposure)
+    rows: Rows = Rows._make([problem.sample.y, None, observations.offset, observations.exposure])
     eta = eta_of(problem, solution) if eta is None else eta
     return problem.likelihood, rows, solution.theta[:, : problem.n_auxiliary], eta
 

@@ -3,3 +3,5 @@
 # These register how each kind of `Record` is shown.
 from . import records
 from .plots import results
+
+__all__ = ["records", "results"]

@@ -12,11 +12,11 @@ from ..records import join, take
 from ..solver import Run, Solver
 from ..starts import filled
 from .explore import climb_change_points, explore
-from .grid import cells_between, grid_starts
+from .grid import SAME_CELL, cells_between, grid_starts
 from .polish import Starts, improve, polish
 from .space import SearchSpace
 
-_COARSE_ROWS = 2048
+_COARSE_ROWS = 2048  # cells of neighbouring rows, on which a long recording is searched
 
 
 def search(solver: Solver, members: NDArray, given: NDArray, warm_starts: list[NDArray]) -> Run:
@@ -57,7 +57,7 @@ def _search_rows(
         theta = filled(pick(warm_start, members), likeliest)
         is_new = ~np.broadcast_to(np.isnan(pick(warm_start, members)).all(1), len(members))
         if warm_start is solver.problem.warm_start:  # a refit's estimate is usually found again
-            is_new &= ~(cells_between(space, theta, likeliest) < 1.5)
+            is_new &= ~(cells_between(space, theta, likeliest) < SAME_CELL)
         hinted.append(take(Starts(members, theta, likeliest), is_new))
     best = polish(solver, join([*hinted, starts]), is_loose=True)
     return climb_change_points(solver, space, members, explore(solver, space, members, best))

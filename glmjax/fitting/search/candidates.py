@@ -165,6 +165,7 @@ def spread_points(resolutions: tuple[int, ...], periodic: tuple[bool, ...]) -> T
     )
 
 
+# SciPy has these two in `qmc` and `KDTree`, but importing them would double a first call.
 def _kronecker(count: int, d: int) -> NDArray:
     ratio = 2.0
     for _ in range(40):  # the d-dimensional golden ratio

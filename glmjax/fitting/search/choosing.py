@@ -10,6 +10,11 @@ from ..._types import Array, NDArray
 from ...compiling import ONE_THREAD, QUICK_COMPILING, WIDE_VECTORS, compiled
 from .projection import WORST, least_squares
 
+_DOUBT = 0.1  # of the best score: how far a minimum's promise may be off
+_SAME = 1e-10  # relative difference of two scores, below which they are one curve's
+_LONG_VALLEY = 0.15  # of an axis; a nearer end polishes to the best candidate's optimum
+_TIE_BREAK = 1e-4  # the score's weight beside the place along a valley, less than a grid's step
+
 
 class Grid(NamedTuple):
     basis: NDArray  # (1 + linear, candidates, rows)
@@ -54,7 +59,7 @@ def choose(choice: Choice, grid: Grid, arrays: Any, n_blocks: Array) -> Array:
             first < n_blocks * choice.block,
             partial(_picks, choice, grid, margin),
             lambda _: jnp.zeros((choice.block, n_picks), int),
-            _numbered(score),  # so that a plateau has one minimum
+            score,
         )
         values = [jnp.take_along_axis(beta, picks, 1, mode="clip") for beta in linear]
         return jnp.stack([picks.astype(float), *values], axis=-1)
@@ -78,40 +83,28 @@ def _picks(choice: Choice, grid: Grid, margin: Array, score: Array) -> Array:
     """
     around = [score.at[:, column].get(mode="promise_in_bounds") for column in grid.neighbours.T]
     promise = 2 * score - sum(jnp.where(a < WORST / 2, a, score) for a in around) / len(around)
-    best = _least(score)
+    best = score.min(1, keepdims=True)
     close = margin[:, :1] * best + margin[:, 1:]
-    is_worthy = (score <= reduce(jnp.minimum, around)) & (promise <= close + 0.1 * best)
+    is_worthy = (score <= reduce(jnp.minimum, around)) & (promise <= close + _DOUBT * best)
     minima = jnp.where(is_worthy & (score < WORST / 2), score, jnp.inf)
 
     def next_best(last: Array, _: None) -> tuple[Array, Array]:
-        """Equal scores are taken for the same curve."""
-        return _least(jnp.where(minima > last * (1 + 1e-10), minima, jnp.inf)), last[:, 0]
+        """Equal scores are taken for the same curve, so that a plateau has one minimum."""
+        following = jnp.where(minima > last * (1 + _SAME), minima, jnp.inf).min(1, keepdims=True)
+        return following, jnp.where(last[:, 0] < jnp.inf, _place_of(last, score), -1)
 
-    found = jax.lax.scan(next_best, best, length=choice.n_minima)[1].T
-    picks = jnp.where(found < jnp.inf, _number_of(found), -1)
+    picks = jax.lax.scan(next_best, best, length=choice.n_minima)[1].T
     if grid.depth is None:
         return picks
     # Along a flat valley the true loss may have minima that the quadratic one lacks.
-    sides = jnp.stack([grid.depth, 1 - grid.depth]) + (score * (1e-4 / close))[:, None] + 1
-    sides = jnp.where((score <= close)[:, None], _numbered(sides), jnp.inf)
-    ends = _number_of(_least(sides))[..., 0]
-    is_far = jnp.abs(grid.depth[ends] - grid.depth[picks[:, :1]]) > 0.15
+    sides = jnp.stack([grid.depth, 1 - grid.depth]) + (score * (_TIE_BREAK / close))[:, None]
+    sides = jnp.where((score <= close)[:, None], sides, jnp.inf)
+    ends = _place_of(sides.min(2, keepdims=True), sides)
+    is_far = jnp.abs(grid.depth[ends] - grid.depth[picks[:, :1]]) > _LONG_VALLEY
     return jnp.concatenate([picks, jnp.where(is_far & (best < WORST / 2), ends, -1)], axis=1)
 
 
-# XLA vectorises a minimum but not an argmin, so a value carries its place in its last 14 bits.
-_PLACES = 2**14 - 1  # a grid has up to about 2**13 candidates
-
-
-def _numbered(values: Array) -> Array:
-    bits = jnp.maximum(values, 1e-300).view(int) & ~_PLACES
-    return (bits | jnp.arange(values.shape[-1])).view(float)
-
-
-def _number_of(values: Array) -> Array:
-    return values.view(int) & _PLACES
-
-
-def _least(values: Array) -> Array:
-    """Positive numbers are in the order of their bits."""
-    return values.view(int).min(-1, keepdims=True).view(float)
+def _place_of(value: Array, values: Array) -> Array:
+    """The first on the last axis. XLA vectorises a minimum, but not an argmin."""
+    places = jnp.arange(values.shape[-1], dtype=jnp.int32)
+    return jnp.where(values == value, places, len(places) - 1).min(-1).astype(int)

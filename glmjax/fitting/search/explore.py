@@ -8,11 +8,15 @@ from ...problem.arrays import pick
 from ..records import join
 from ..solver import Run, Solver
 from .candidates import Axis, midpoints
+from .grid import INWARDS
 from .polish import Starts, improve, is_crawling
 from .projection import best_of_families
 from .space import SearchSpace
 
-_ROUNDS, _PATIENCE = 12, 3
+_ROUNDS, _PATIENCE = 12, 3  # at most, and in a row with no gain
+_OVERSHOOT = (-0.03, 1.1)  # of an axis's length, so that its very ends are drawn too
+_FAR_SHARE, _FAR_DECADES = 0.3, 3  # of a size's draws lie up to so far from what its units suggest
+_APART = 0.15  # of an axis, or a cell if that is less: a candidate that is not the best over again
 _FAMILIES, _FAMILY_SIZE = 12, 48  # the candidates of a family redraw the same few parameters
 
 
@@ -41,12 +45,11 @@ def explore(solver: Solver, space: SearchSpace, members: NDArray, best: Run) -> 
 def _draws(rng: np.random.Generator, axes: list[Axis], is_confined: bool) -> NDArray:
     """(families, candidates, axes), NaN where a family keeps the best value so far."""
     shape = (_FAMILIES, _FAMILY_SIZE)
-    columns = [axis(np.clip(rng.uniform(-0.03, 1.1, shape), 0, 1)) for axis in axes]
+    columns = [axis(np.clip(rng.uniform(*_OVERSHOOT, shape), 0, 1)) for axis in axes]
     for axis, values in zip(axes, columns, strict=True):
-        if (
-            axis.resolution <= 2 and not is_confined
-        ):  # a size may lie far from what its units suggest
-            values *= 10 ** (rng.uniform(-3, 3, shape) * (rng.random(shape) < 0.3))
+        if axis.resolution <= 2 and not is_confined:  # a size, and not a place
+            decades = rng.uniform(-_FAR_DECADES, _FAR_DECADES, shape)
+            values *= 10 ** (decades * (rng.random(shape) < _FAR_SHARE))
     # Parameters that belong together, such as a peak's width and place, are usually adjacent.
     count = rng.choice([1, 2, 2, 2, 3, len(axes)], (_FAMILIES, 1, 1))
     first = rng.integers(len(axes), size=(_FAMILIES, 1, 1))
@@ -71,7 +74,7 @@ def _redrawn(
     for i, current in enumerate(np.nan_to_num(theta[:, split:])):
         own = np.array([i])
         gaps = [
-            a.distance(draws[..., j], current[entries[j]]) / min(0.15 * a.resolution, 1)
+            a.distance(draws[..., j], current[entries[j]]) / min(_APART * a.resolution, 1)
             for j, a in enumerate(axes)
         ]
         thetas = np.tile(current, (_FAMILIES, _FAMILY_SIZE, 1))
@@ -97,7 +100,7 @@ def _redrawn(
     feasible = start.copy()
     start[:, split:] = np.concatenate([np.asarray(thetas) for thetas in found])
     feasible[:, space.nonlinear + split] = start[:, space.nonlinear + split]
-    return Starts(np.repeat(alike, _FAMILIES), start + 0.02 * (feasible - start), feasible)
+    return Starts(np.repeat(alike, _FAMILIES), start + INWARDS * (feasible - start), feasible)
 
 
 def climb_change_points(solver: Solver, space: SearchSpace, members: NDArray, best: Run) -> Run:

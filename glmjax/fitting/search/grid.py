@@ -1,6 +1,6 @@
 """Starts from one set of candidates, scored against all the members that share it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,11 @@ from .projection import basis_of
 from .space import SearchSpace
 from .working import ScoredRows, WorkingData
 
+SAME_CELL = 1.5  # cells of the grid, within which two points lead to the same optimum
+INWARDS = 0.02  # of the way to a feasible point, so that a start is not on the domain's edge
+_MARGIN = 3.0  # of the loss at unit dispersion: the error of taking it as quadratic
+_MARGIN_DF = 4  # the same in squared errors, where the dispersion is estimated
+_BLOCK_SCORES, _MOST_BLOCK, _CALL_ROWS = 2**17, 64, 2**16  # a block's values and members; a call's
 _MOST_CACHED = 16
 _MOST_PICKS = (1, 6, 6, 10, 16)  # by the number of parameters searched
 
@@ -49,7 +54,7 @@ def grid_starts(space: SearchSpace, members: NDArray, reach: NDArray | None = No
             flat[:, space.linear] = _flattened(
                 grid.basis, picks.candidate, working.level[picks.member]
             )
-            theta += 0.02 * (flat - theta)
+            theta += INWARDS * (flat - theta)
         auxiliary = space.auxiliary[alike[picks.member]]
         found.append(
             Starts(alike[picks.member], np.hstack([auxiliary, theta]), np.hstack([auxiliary, flat]))
@@ -76,20 +81,27 @@ def _lay_grid(space: SearchSpace, member: NDArray, rows: ScoredRows) -> tuple[ND
 
 
 def _promising(
-    space: SearchSpace, members: NDArray, grid: Grid, working: WorkingData, n_picks: int, reach: Any
+    space: SearchSpace,
+    members: NDArray,
+    grid: Grid,
+    working: WorkingData,
+    n_picks: int,
+    reach: NDArray | None,
 ) -> _Picks:
     n_columns, n_candidates, n_rows = grid.basis.shape
     block = room = 1
     if space.curve.is_shared or len(members) > 4:  # a block's scores stay in the cache
-        block = power_of_two(min(2**17 // (n_candidates * max(n_columns - 1, 2) ** 2), 64))
-        room = max(block, power_of_two(2**16 // n_rows))
+        block = power_of_two(
+            min(_BLOCK_SCORES // (n_candidates * max(n_columns - 1, 2) ** 2), _MOST_BLOCK)
+        )
+        room = max(block, power_of_two(_CALL_ROWS // n_rows))
         room = widened(room, space.problem.n_members, breadth())
         block = min(breadth() * block, room)
-    margin = np.tile([1.0, 3.0], (len(members), 1))
+    margin = np.tile([1.0, _MARGIN], (len(members), 1))
     if reach is not None:
         margin[:, 1] = reach[members]
     elif not space.problem.has_unit_dispersion:
-        margin[:] = 1.0 + 4 / max(n_rows - space.given.shape[1], 1), 0.0
+        margin[:] = 1.0 + _MARGIN_DF / max(n_rows - space.given.shape[1], 1), 0.0
     choice, found = Choice(bool(grid.basis[0].any()), n_picks, block), []
     limits = space.linear_bounds(members)
     for first in range(0, len(members), room):

@@ -3,12 +3,11 @@
 import numpy as np
 
 from ..._types import NDArray
-from ...problem.curve import Curve
 from ...problem.problem import Problem
 from ..information import diagonal
 from ..reparameterisation import linear_form
 from ..solution import Solution, Status
-from .grid import cells_between, grid_starts
+from .grid import SAME_CELL, cells_between, grid_starts
 from .space import SearchSpace
 
 # In standard errors. Noise favours a curve that far from the true one with a chance of 3e-5.
@@ -17,11 +16,10 @@ _FAR = 8
 
 def can_be_isolated(problem: Problem) -> bool:
     """Only in plain least squares are the candidates' scores the true loss."""
-    curve = problem.predictor
     return (
-        isinstance(curve, Curve)
-        and curve.is_shared
-        and not curve.function.change_points.any()
+        not problem.predictor.is_linear
+        and problem.predictor.is_shared
+        and not problem.curve.function.change_points.any()
         and linear_form(problem) is None
         and (problem.family.name, problem.link.name) == ("gaussian", "identity")
         and problem.penalty is None
@@ -41,11 +39,11 @@ def are_isolated(expected: Problem, solution: Solution, dispersion: NDArray) -> 
     spread = _FAR / 2 * np.sqrt(diagonal(solution.cov) * dispersion[:, None])
     is_isolated = solution.status == Status.CONVERGED
     is_isolated &= (
-        cells_between(space, theta, np.stack([theta - spread, theta + spread])) < 1.5
+        cells_between(space, theta, np.stack([theta - spread, theta + spread])) < SAME_CELL
     ).all(0)
     if is_isolated.any():
         rivals = grid_starts(space, members[is_isolated], reach=_FAR**2 * dispersion / 2)
-        is_far = cells_between(space, theta[rivals.member], rivals.theta) > 3
+        is_far = cells_between(space, theta[rivals.member], rivals.theta) > 2 * SAME_CELL
         is_isolated[rivals.member[is_far]] = False
     return is_isolated
 

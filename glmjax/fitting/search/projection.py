@@ -1,7 +1,7 @@
-"""Scores candidate curves against many members at once, by weighted least squares.
+"""Variable projection (Golub and Pereyra 1973): candidate curves scored against many members.
 
-The loss is taken as quadratic around each member's own responses. The parameters that enter
-linearly are then solved for, and every sum over rows is a matrix product.
+With the other parameters at a candidate's values, those that enter linearly are solved for by
+weighted least squares on the working response. Every sum over rows is then a matrix product.
 """
 
 from typing import Any
@@ -16,8 +16,10 @@ from ...core.derivatives import jacobian
 from ...core.linalg import diagonal, solve
 from ...problem.function import Function
 
-_MOST_UNROLLED = 4
-WORST = 1e300
+_MOST_UNROLLED = 4  # linear parameters, whose elimination XLA fuses with the scores when unrolled
+_COLLINEAR = 1e-10  # of a column's square: what is left of it after the others, where it is dropped
+_BATCH_VALUES = 2**21  # candidates x rows that are evaluated at once
+WORST = 1e300  # the score of a candidate that cannot be evaluated
 
 
 @compiled(2)
@@ -42,7 +44,7 @@ def basis_of(
         )
         return columns.swapaxes(0, 1).reshape(1 + len(linear), -1)[:, rows]
 
-    basis = jax.lax.map(one, thetas, batch_size=max(1, 2**21 // len(inputs[0])))
+    basis = jax.lax.map(one, thetas, batch_size=max(1, _BATCH_VALUES // len(inputs[0])))
     # A row that no candidate can evaluate is one that the members leave out.
     return jnp.where(jnp.isfinite(basis.sum(1)).any(0), basis, 0.0).swapaxes(0, 1)
 
@@ -50,17 +52,18 @@ def basis_of(
 def _bounded_solve(gram: Any, rhs: list[Array], lower: Any, upper: Any) -> list[Array]:
     """Least squares within bounds, nearly: solve, clip, then relax one entry at a time.
 
-    The system is given entry by entry, each an array over members and candidates.
+    The system is given entry by entry, each an array over members and candidates. The core's
+    `solve` would store them all, which makes a batch of tuning curves half as slow again.
     """
     size = len(rhs)
     if size > _MOST_UNROLLED:
-        matrix = jnp.array(gram) * (1 + 1e-10 * np.eye(size)[:, :, None, None])
+        matrix = jnp.array(gram) * (1 + _COLLINEAR * np.eye(size)[:, :, None, None])
         matrix = jnp.broadcast_to(matrix, (size, size, *rhs[0].shape))
         solved = solve(matrix, jnp.stack(rhs), diagonal(matrix) > 0)
         return list(solved if lower is None else jnp.clip(solved, lower, upper))
     rows = [[*gram[j], rhs[j]] for j in range(size)]
     for j in range(size):
-        pivot = jnp.where(rows[j][j] > 1e-10 * gram[j][j], 1 / rows[j][j], 0.0)
+        pivot = jnp.where(rows[j][j] > _COLLINEAR * gram[j][j], 1 / rows[j][j], 0.0)
         top = [entry * pivot for entry in rows[j]]
         rows = [
             top if i == j else [a - row[j] * b for a, b in zip(row, top, strict=True)]

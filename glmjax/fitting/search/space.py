@@ -1,4 +1,4 @@
-"""The part that each parameter plays in a search, and the data that candidates are scored on."""
+"""The search space: each parameter's part, and the data that candidates are scored on."""
 
 from collections.abc import Iterator
 from functools import cached_property

@@ -1,6 +1,9 @@
-"""Each member's loss as a sum of squares on the link scale, over a manageable number of rows."""
+"""The working response and weights of IRLS (Nelder and Wedderburn 1972), over few enough rows.
 
-from typing import Any, NamedTuple
+They make each member's loss a sum of squares on the link scale, near its own responses.
+"""
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,7 +18,10 @@ from ...problem.problem import Problem
 from ..rowwise import over_rows
 from ..starts import constant_predictor, inner_mean, to_predictor, weighted_mean
 
-MOST_ROWS = 512
+MOST_ROWS = 512  # beyond this, neighbouring rows are scored as one
+_LOGISTIC_SPREAD = 1.8  # the standard deviation of an ordinal response's latent variable, π/√3
+_TRUST = 0.9  # the share of the way from the mean to a response, where no information says more
+_FEW_EVENTS = 2  # a row that should hold this many is half believed
 
 
 class WorkingData(NamedTuple):
@@ -74,7 +80,7 @@ def working_data(problem: Problem, cells: Groups | None, auxiliary: NDArray) -> 
     level = constant_predictor(problem).mean(1) - weighted_mean(offset, weight)
     if isinstance(family, Ordinal):
         centred = y - weighted_mean(y, weight)[:, None]
-        y = 1.8 * centred / np.sqrt(weighted_mean(centred**2, weight) + 1e-9)[:, None]
+        y = _LOGISTIC_SPREAD * centred / np.sqrt(weighted_mean(centred**2, weight) + 1e-9)[:, None]
     elif not (
         family.is_categorical or (family.name, problem.link.name) == ("gaussian", "identity")
     ):
@@ -90,10 +96,10 @@ def _working_response(
 ) -> tuple[NDArray, NDArray]:
     """The weights and responses of one step of IRLS, taken from near the responses themselves."""
     family, mean = problem.family, inner_mean(problem)[:, None]
-    trust: Any = 1.0 if family.has_expected_information else 0.9
+    trust: NDArray | float = 1.0 if family.has_expected_information else _TRUST
     if family.reaches_edge:  # a row is believed once it should hold a few events
         events = weight * np.minimum(mean - family.mean_range[0], family.mean_range[1] - mean)
-        trust = events / (events + 2)
+        trust = events / (events + _FEW_EVENTS)
     eta = to_predictor(problem, mean + trust * (y - mean))
     if not family.has_expected_information:
         return weight, eta

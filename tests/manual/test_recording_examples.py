@@ -15,7 +15,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::glmjax.FitWarning")
 @pytest.fixture
 def run(tmp_path):
     def main(name, **options):
-        script = runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
+        script = runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
         result = script["main"](figure=tmp_path / "figure.png", **options)
         assert (tmp_path / "figure.png").stat().st_size > 10_000
         return result

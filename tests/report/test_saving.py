@@ -12,7 +12,7 @@ from report_cases import ANGLE, AWKWARD, quietly, regression, regression_data, t
 
 import glmjax as gj
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parents[1] / "data"
 NUMBERS = ["coef", "stderr", "cov", "status", "steps", "nobs", "df_resid"]
 NUMBERS += ["deviance", "null_deviance", "loglik", "aic", "bic"]
 

@@ -80,13 +80,15 @@ def test_each_member_gets_its_own_status(as_large, X, Y):
 
 
 def test_collinear_and_constant_columns_are_unidentified(as_large, X, Y):
-    for column, known in [(2 * X[:, 1], [1, 1, 0, 0]), (7.0, [1, 1, 1, 0])]:
+    for column in [2 * X[:, 1], 7.0, 3 - X[:, 0] + X[:, 1]]:
         X[:, 2] = column
         with pytest.warns(gj.FitWarning):
             fit = as_large(X, Y)
         assert (fit.status == "unidentified").all()
-        assert_array_equal(np.isfinite(fit.stderr[0]), known)
-        assert_allclose(fit.deviance[0], exact(X[:, :2], Y[:, 0]).deviance)
+        other = exact(X[:, :2], Y[:, 0])
+        assert_allclose(fit.coef[0], [*other.params, np.nan], atol=1e-7)
+        assert_allclose(fit.stderr[0], [*other.bse, np.nan], rtol=1e-6)
+        assert_allclose(fit.deviance[0], other.deviance)
 
 
 def test_newton_takes_over_where_it_is_within_reach(as_large, X, Y):

@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -39,3 +40,12 @@ def test_a_curve_regressor_is_the_same_fit_and_survives_pickling():
     regressor = CurveRegressor(gj.models.von_mises, "poisson").fit(ANGLE[:, None], y)
     predicted = pickle.loads(pickle.dumps(regressor)).predict(ANGLE[:, None])
     np.testing.assert_allclose(predicted, tuning()[:2].predict(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["ridge", "curve"])
+def test_estimators_that_the_first_release_pickled_still_work(name):
+    saved = (Path(__file__).parents[1] / "data" / "format1-estimators.pickle").read_bytes()
+    estimator, X, predicted, stderr = pickle.loads(saved)[name]
+    np.testing.assert_allclose(estimator.predict(X), predicted, rtol=1e-12)
+    np.testing.assert_allclose(estimator.result_.stderr, stderr, rtol=1e-9)
+    assert np.isfinite(estimator.result_.bootstrap(5, "cases").coef).all()

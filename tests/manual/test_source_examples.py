@@ -12,7 +12,7 @@ import glmjax as gj
 
 
 def example(name):
-    return runpy.run_path(str(Path(__file__).parents[1] / "examples" / f"{name}.py"))
+    return runpy.run_path(str(Path(__file__).parents[2] / "examples" / f"{name}.py"))
 
 
 def test_kass_tables():

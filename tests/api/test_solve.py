@@ -152,7 +152,22 @@ def test_a_traced_fit_points_to_solve(y):
 
 
 def test_the_example_finds_the_textbook_design():
-    main = runpy.run_path(str(Path(__file__).parents[1] / "examples/choose_stimuli.py"))["main"]
+    main = runpy.run_path(str(Path(__file__).parents[2] / "examples/choose_stimuli.py"))["main"]
     # For both parameters of a logistic curve, half the trials go to each of ±1.5434 (D-optimality).
     with jax.numpy_dtype_promotion("standard"):  # which optax needs
         assert_allclose(np.abs(main()), 1.5434, atol=0.02)
+
+
+def test_a_separated_fit_has_not_converged():
+    x = np.linspace(-1, 1, 30)
+    y = 1.0 * (x > 0)
+
+    def converged(y):
+        return gj.solve(
+            lambda x, b: b * x, x, y, {"b": 0.0}, family="binomial", link="logit"
+        ).converged
+
+    for has_float64 in (False, True):
+        with jax.enable_x64(has_float64):
+            assert not converged(y)
+            assert converged(np.roll(y, 3))

@@ -6,7 +6,7 @@ from pathlib import Path
 import matplotlib
 import pytest
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 SAMPLES = {
     page.name: samples
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

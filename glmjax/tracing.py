@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
-from ._types import NDArray
+from ._types import NDArray, PyTree
 from .keeping import keep
 from .settings import own_settings
 
@@ -27,6 +27,9 @@ if TYPE_CHECKING:
 
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}  # new at every trace
 _ORDERS = 2  # of the rules that are listed: a rule that calls its own function has no last one
+
+# From an operation's name, operands and result, what is to stand for that result.
+Adjustment = Callable[[str, list[jax.Array], jax.Array], jax.Array]
 
 
 @cache
@@ -73,6 +76,13 @@ class Traced:
     def __call__(self, *arguments: Any) -> jax.Array:
         return _core().jaxpr_as_fun(self._closed)(*jax.tree.leaves(arguments))[0]
 
+    def evaluate(self, adjust: Adjustment, fixed: PyTree, varied: PyTree) -> jax.Array:
+        """The function of `fixed` and then `varied`, in which each result that depends on the
+        second passes through `adjust`."""
+        arguments = [(a, False) for a in jax.tree.leaves(fixed)]
+        arguments += [(a, True) for a in jax.tree.leaves(varied)]
+        return _interpreted(self._closed, adjust, arguments)[0][0]
+
     def __hash__(self) -> int:
         return self._hash
 
@@ -113,6 +123,32 @@ class Traced:
     def __reduce__(self) -> Any:
         # JAX cannot pickle a trace, so the reader makes its own.
         return _trace_again, (*self._source, self.snapshot())
+
+
+def _interpreted(
+    closed: ClosedJaxpr, adjust: Adjustment, arguments: list[tuple[jax.Array, bool]]
+) -> list[tuple[jax.Array, bool]]:
+    """Each value goes with whether it is to be adjusted."""
+    jaxpr = closed.jaxpr
+    known = {name: (c, False) for name, c in zip(jaxpr.constvars, closed.consts, strict=True)}
+    known |= zip(jaxpr.invars, arguments, strict=True)
+
+    def read(atoms: Any) -> list[tuple[jax.Array, bool]]:
+        return [(a.val, False) if isinstance(a, _core().Literal) else known[a] for a in atoms]
+
+    for equation in jaxpr.eqns:
+        primitive, inputs = equation.primitive, read(equation.invars)
+        if primitive.name == "jit":
+            outputs = _interpreted(equation.params["jaxpr"], adjust, inputs)
+        else:
+            values, is_varied = [value for value, _ in inputs], any(flag for _, flag in inputs)
+            results = primitive.bind(*values, **primitive.get_bind_params(equation.params))
+            results = results if primitive.multiple_results else [results]
+            outputs = [
+                (adjust(primitive.name, values, r) if is_varied else r, is_varied) for r in results
+            ]
+        known |= zip(equation.outvars, outputs, strict=True)
+    return read(jaxpr.outvars)
 
 
 def _trace_again(

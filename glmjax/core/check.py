@@ -44,8 +44,9 @@ def check(
     root = inverse_root(information, free)
     variance = (root**2).sum(1)
     inflation = variance * jnp.maximum(peak, diagonal(information))
-    # A parameter that has run away could as well be zero, for all that the quadratic model says.
-    # One that is truly near zero is told apart where the path began with full information.
+    # As θ runs away its variance outgrows θ², so that setting it to zero would seem to cost only
+    # rounding. A true estimate near zero looks the same. But from a constant mean, `peak` is a fair
+    # baseline, against which only the runaway's information has faded.
     is_vague = (theta**2 < DISTINCT * error * variance) & ~active
     is_vague &= (inflation > FADED) | ~is_neutral
     is_sound = (inflation > 0) & (inflation < ILL_CONDITIONED) & ~is_vague

@@ -1,12 +1,14 @@
 """Derivatives of a predictor, row by row, that survive textbook formulas.
 
-Each named parameter is differentiated on its own and in forward mode, so that a 0 x infinity
-in one derivative (a zero dose, a logistic that overflows) cannot spoil the others. Such a NaN
-stands for a limit of zero.
+A zero dose in (x / k) ** h, or a logistic that overflows, gives a derivative of 0 x infinity, whose
+limit is zero. Each named parameter is differentiated on its own and in forward mode, so that such a
+NaN cannot spoil the others' derivatives, and is then read as zero. That is right where the
+parameter acts through this term alone. Where it has others, each operation goes through
+`at_limits`.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
@@ -14,6 +16,21 @@ import jax.numpy as jnp
 from .._types import Array
 
 OfValues = Callable[[Sequence[Array]], Array]  # a function of the named parameters
+
+
+_POWERS = {"pow", "sqrt", "cbrt"}
+_CAN_SATURATE = {"div", "exp", "exp2", "expm1", "log", "log1p", "logistic", "tanh", "erf", "erfc"}
+_CAN_SATURATE |= _POWERS | {"atan", "integer_pow", "rsqrt", "square"}
+
+
+def at_limits(operation: str, operands: Sequence[Array], result: Array) -> Array:
+    """The result of an operation on a row, as a constant where it has met infinity or 0 ** h."""
+    if operation not in _CAN_SATURATE or not jnp.issubdtype(result.dtype, jnp.floating):
+        return result
+    is_constant = reduce(jnp.logical_or, map(jnp.isinf, [*operands, result]))
+    if operation in _POWERS:
+        is_constant |= (operands[0] == 0) & (operation != "pow" or operands[1] != 1)
+    return jnp.where(is_constant, jax.lax.stop_gradient(result), result)
 
 
 def derivative(f: OfValues, values: Sequence[Array], i: int, along: Array | None = None) -> Array:

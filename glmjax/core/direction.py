@@ -17,15 +17,17 @@ from .tolerances import AT_REST, ROUNDINGS
 
 
 class Task(NamedTuple, Generic[AnyArray]):
-    """One minimisation: a member of the batch, from a start. A search or a probe is more tasks."""
+    """One minimisation: a member of the batch, from a start. Its numbers precede its vectors."""
 
     member: AnyArray
     tolerance: AnyArray  # on the decrement, beyond what rounding sets
-    loose_tolerance: AnyArray  # the same, for a run that is plainly one short step from its end
+    early_tolerance: AnyArray  # the same, for a run that is plainly one short step from its end
     max_steps: AnyArray
-    barrier: AnyArray
-    damping: AnyArray  # to begin with
-    unit: AnyArray  # a change of the loss that counts as large
+    barrier: AnyArray  # the weight of a log barrier at the edge of the range; 0 for none
+    damping: (
+        AnyArray  # to begin with; 0 also means that the start is near enough to trust the Hessian
+    )
+    unit: AnyArray  # of the loss: `FirstOrder` divides by it, and `Subsampled` is close within it
     is_neutral: AnyArray  # whether a linear predictor starts from a constant mean
     start: AnyArray
     information: AnyArray  # the diagonal, as far as it is known before the first step
@@ -82,7 +84,7 @@ class Proposal(NamedTuple):
     information: Array  # the diagonal
     is_definite: Array | bool = True  # the Hessian, over the parameters that are free
     is_short: Array | bool = False  # the step to `polished` is sure to be the last that matters
-    gives_up: Array | bool = False
+    gives_up: Array | bool = False  # asks the loop to end the run as stalled
 
 
 @dataclass(frozen=True)
@@ -106,6 +108,7 @@ class Direction:
 
     @property
     def must_descend(self) -> bool:
+        """A user's optimiser may go uphill. Then the best point is the last finite one."""
         return True
 
     def initial_memory(self, size: int, n_lanes: int) -> PyTree:
@@ -130,9 +133,10 @@ def rounding_error(
 ) -> Array:
     """Of the loss: that of its sum, and what the rounding of θ carries into it through η.
 
-    It is NaN unless the whole model is finite.
+    That is about ε √(loss Σθ²I) to first order, and ε² Σθ²I to second. The result is NaN unless the
+    loss, the gradient and the information are finite.
     """
     epsilon = epsilon or float(jnp.finfo(theta.dtype).eps)
-    sensitivity = jnp.abs((theta**2 * information + 0 * model.gradient).sum(0))
+    sensitivity = jnp.abs((theta**2 * information + 0 * model.gradient).sum(0))  # 0 · NaN is NaN
     carried = jnp.sqrt(jnp.abs(model.loss) * sensitivity) + epsilon * sensitivity
     return ROUNDINGS * epsilon * (model.magnitude + carried)

@@ -1,8 +1,7 @@
 """Each row's loss, -log p(y | η), and its derivatives in the row's channels.
 
-The channels are the family's auxiliary parameters, such as a negative binomial's θ, and then the
-predictors η. The family is differentiated here alone, and every objective applies the chain rule
-to the result.
+The channels are the family's auxiliary parameters, such as a negative binomial's dispersion, and
+then the predictors η. Every objective applies the chain rule to what is found here.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,7 +33,7 @@ class Terms(NamedTuple):
 
     loss: Array  # (rows,)
     magnitude: Array  # of what is added up in `loss`, to which its rounding error is relative
-    score: Array  # (channels, rows), the gradient of the loss
+    score: Array  # (channels, rows): the gradient of the loss, so minus the usual score
     hessian: Array  # (channels, channels, rows)
     fisher: Array  # the expected Hessian: in a GLM, the working weights of IRLS
 
@@ -57,7 +56,7 @@ class Likelihood(NamedTuple):
     @property
     def is_plain(self) -> bool:
         """A built-in link and an exponential family: short formulas, in which nothing cancels."""
-        return self.link.is_builtin and self.family.pools_rows
+        return self.link.is_builtin and self.family.pools_rows  # only those families can
 
     def mean(self, rows: Rows, eta: Array) -> Mean:
         """From predictors of shape (predictors, rows)."""

@@ -1,7 +1,7 @@
 """The one driver: a few lanes work through a queue of tasks, so that none waits for a straggler.
 
 Each pass evaluates every lane's trial point, accepts or rejects it, and asks the direction for the
-next. There is no inner line search for the other lanes to wait on. A lane that finishes records its
+next, so no lane waits on another's line search. A lane that finishes records its
 `Run` and takes the next task.
 """
 
@@ -28,16 +28,21 @@ _dynamic_update = partial(jax.lax.dynamic_update_slice, allow_negative_indices=F
 class Exit(IntEnum):
     RUNNING = 0
     MINIMUM = 1  # the gradient is zero and the Hessian definite
-    FLAT = 2  # the gradient is zero
+    STATIONARY = 2  # the gradient is zero, on a ridge or a saddle: it gets a closer look
     STALLED = 3  # no step lowers the loss
     LIMIT = 4  # out of steps
     INVALID = 5  # the start is outside the domain
 
 
+def is_at_rest(exit: AnyArray) -> AnyArray:
+    return (exit == Exit.MINIMUM) | (exit == Exit.STATIONARY)
+
+
 class Run(NamedTuple, Generic[AnyArray]):
     """Where a task ended: its best `Point`, the last `Proposal` from there, and their `check`.
 
-    The matrices and the check are None where the program has none.
+    The matrices and the check are None where the program has none. `Program.run_shapes` follows
+    the order of these fields.
     """
 
     exit: AnyArray
@@ -143,8 +148,8 @@ def _advance(
     progress = _Progress(proposal.trial, proposal.promised, record, jnp.where(has_halved, 0, idle))
     exit = _stopping_rule(direction, lanes, trial, proposal, is_stuck)
     peak = jnp.maximum(proposal.information, jnp.where(is_first, task.information, run.peak))
-    # A loose stop leaves the loss less certain than rounding does.
-    left = jnp.where(exit == Exit.MINIMUM, jnp.minimum(proposal.decrement, task.loose_tolerance), 0)
+    # After an early stop, losses within what was left to gain must count as equal.
+    left = jnp.where(exit == Exit.MINIMUM, jnp.minimum(proposal.decrement, task.early_tolerance), 0)
     loss = jnp.where(exit == Exit.INVALID, jnp.inf, best.loss)
     best = best._replace(loss=loss, rounding=jnp.maximum(best.rounding, left / EQUAL))
     outcome = [exit, steps, proposal.decrement, proposal.polished, proposal.active, peak]
@@ -160,16 +165,17 @@ def _stopping_rule(
     and Vandenberghe 2004, section 9.5).
     """
     task, rounding = lanes.task, trial.best.rounding
-    if_stuck = AT_REST_IF_STUCK[rounding.dtype.itemsize] * min(direction.at_rest, 1)
+    strictness = min(direction.at_rest, 1)  # a direction that asks for less asks so here too
+    if_stuck = strictness * AT_REST_IF_STUCK[rounding.dtype.itemsize]
     tolerance = task.tolerance + rounding * jnp.where(is_stuck, if_stuck, direction.at_rest)
     # On the way to infinity steps stay long, and in a valley gains shrink slowly.
     last_drop = jnp.where(lanes.is_first, jnp.inf, jnp.where(trial.is_accepted, trial.drop, 0.0))
     is_nearly_there = proposal.is_short & (proposal.decrement < _QUADRATIC * last_drop)
-    tolerance += jnp.where(is_nearly_there, task.loose_tolerance, 0.0)
+    tolerance += jnp.where(is_nearly_there, task.early_tolerance, 0.0)
 
     exit = jnp.where(trial.is_last, Exit.LIMIT, Exit.RUNNING)
     exit = jnp.where(is_stuck | proposal.gives_up, Exit.STALLED, exit)
-    at_rest = jnp.where(proposal.is_definite, Exit.MINIMUM, Exit.FLAT)
+    at_rest = jnp.where(proposal.is_definite, Exit.MINIMUM, Exit.STATIONARY)
     exit = jnp.where(proposal.decrement <= tolerance, at_rest, exit)
     return jnp.where(jnp.isfinite(rounding), exit, Exit.INVALID)
 

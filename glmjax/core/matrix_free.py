@@ -24,6 +24,7 @@ class MatrixFree(Objective):
     def at(
         self, theta: Array, rows: Rows[Array], inputs: PyTree, barrier: Array | float = 0.0
     ) -> QuadraticModel:
+        """With no barrier: a large model is not followed to the edge of the range."""
         terms, transposed = self._linearised(theta, rows, inputs)
         loss, magnitude, none = terms.loss.sum(), terms.magnitude.sum(), jnp.zeros((0, 0))
         return QuadraticModel(loss, magnitude, transposed(terms.score), none, none)

@@ -19,8 +19,10 @@ from .tables import from_columns, select, to_columns, width
 from .tolerances import JITTER, POSITIVE
 
 FIRST_DAMPING = 1e-3  # Marquardt's, for a curve; a linear predictor starts with none
-# By the gain ratio, the drop over the one promised: above each of these, damping falls by a factor.
-_GOOD, _FAIR, _POOR = (0.9, 0.1), (0.6, 0.3), 0.2  # below the last, the next step is half as long
+# The gain ratio is the drop over the one promised. Damping falls after a good or a fair step, and
+# after a poor one it halves the next.
+_GOOD, _FAIR, _POOR = 0.9, 0.6, 0.2
+_AFTER_GOOD, _AFTER_FAIR = 0.1, 0.3
 _SHORTENING = 3.0  # of the step after a first rejection; it doubles with each further one
 _FADING = 0.5  # of `scale` at each step, so that one steep place does not damp the rest of a run
 _BLEND = 0.8  # the Hessian's share beside the information, where alone it is indefinite
@@ -109,7 +111,7 @@ def _needs_correction(trial: Trial, last: _Memory) -> Array:
 def _next_damping(trial: Trial, last: _Memory) -> Array:
     """A step's length goes as 1 / (curvature + damping), so it can be cut by a chosen factor."""
     ratio = jnp.where(trial.is_faint, 1.0, trial.drop / trial.promised)
-    eased = jnp.where(ratio > _GOOD[0], _GOOD[1], jnp.where(ratio > _FAIR[0], _FAIR[1], 1.0))
+    eased = jnp.where(ratio > _GOOD, _AFTER_GOOD, jnp.where(ratio > _FAIR, _AFTER_FAIR, 1.0))
     factor = jnp.where(trial.is_accepted, 2.0, last.shortening)
     raised = last.damping + (factor - 1) * jnp.maximum(last.curvature + last.damping, JITTER)
     return jnp.where(trial.is_accepted & (ratio > _POOR), last.damping * eased, raised)
@@ -172,9 +174,11 @@ def _step(
     # Where the information has underflowed, the gradient alone shows that there is more to gain.
     unseen = jnp.where(free | face.active, 0.0, jnp.abs(gradient * theta))
     linear = jnp.stack([unseen - gradient * newton, gradient * step, scale * step**2], axis=1)
-    decrement, slope, length, *squares = jnp.concatenate([linear, quadratic], axis=1).sum(0)
-    by_hessian, by_fisher, promised = (-slope - s / 2 for s in squares * (3 // len(squares)))
-    curvature = squares[-1] / length
+    sums = jnp.concatenate([linear, quadratic], axis=1).sum(0)  # as one kernel
+    decrement, along_gradient, squared_length, *squares = sums
+    drops = [-along_gradient - square / 2 for square in squares]
+    by_hessian, by_fisher, promised = [drops[0]] * 3 if hessian is None else drops
+    curvature = squares[-1] / squared_length
 
     longer = jnp.maximum(jnp.abs(polished - theta), jnp.abs(scoring))
     is_short = is_definite & (longer <= _SHORT * jnp.abs(theta)).all(0)
@@ -185,7 +189,7 @@ def _step(
 
 
 def _face(task: Task[Array], point: Point, information: Array) -> Face:
-    """A positive parameter nears zero by ratios, and is active once the rest of the way is idle."""
+    """A positive parameter nears zero by ratios, until the rest would gain less than rounding."""
     theta = point.theta
     face = smooth_face(theta, point.gradient, task.lower, task.upper, task.l1)
     if task.lower is None:

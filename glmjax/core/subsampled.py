@@ -112,11 +112,8 @@ class Subsampled(Direction):
 
         passes_left = jnp.log(self.at_rest * best.rounding / decrement) / jnp.log(rate)
         is_slow = ~has_rate | ((passes_left > 2 + size / CHEAP) & (spacing == last.spacing))
-        fine = _sampling(lanes).fine
-        finer = jnp.where(spacing > fine, fine, 1)
-        wanted = jnp.where(decrement < size * task.unit, finer, spacing)
-        wanted = jnp.where((spacing > fine) | is_slow | (size <= CHEAP), wanted, _KEPT)
-        wanted = jnp.where(is_misled, 1, wanted)
+        is_near, needs_renewal = decrement < size * task.unit, is_slow | (size <= CHEAP)
+        wanted = _next_spacing(spacing, _sampling(lanes).fine, is_near, needs_renewal, is_misled)
 
         proposal = Proposal(
             trial=target + (1 - length) * (theta - target),
@@ -157,6 +154,18 @@ def _spacing(lanes: Lanes) -> Array:
     wanted = from_columns(_SHAPES, lanes.memory).wanted
     wanted = jnp.where(lanes.is_first, _sampling(lanes).coarse, wanted)
     return jnp.where(lanes.is_busy, wanted, _KEPT).min().astype(int)
+
+
+def _next_spacing(
+    spacing: Array, fine: Array, is_near: Array, needs_renewal: Array, is_misled: Array
+) -> Array:
+    """A coarse sample while far from the optimum, and a fine one near it.
+
+    That matrix is kept until it needs renewal. Then, or where a sample misled, all rows serve.
+    """
+    is_coarse = spacing > fine
+    wanted = jnp.where(is_near, jnp.where(is_coarse, fine, 1), spacing)
+    return jnp.where(is_misled, 1, jnp.where(is_coarse | needs_renewal, wanted, _KEPT))
 
 
 def _bfgs(matrix: Array, step: Array, change: Array) -> Array:

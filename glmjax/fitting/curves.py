@@ -42,7 +42,7 @@ def _follow(solver: Solver, members: NDArray) -> Evidence:
     """Unless the user has forbidden it, the search steps in where that does not converge."""
     problem = solver.problem
     start = warm_or_plain_start(problem, members)
-    run = _unmirrored(solver, members, start, solver.run(members, start, is_loose=True))
+    run = _unmirrored(solver, members, start, solver.run(members, start, may_stop_early=True))
     evidence = examine(solver, members, run)
     lost = np.flatnonzero(status_of(evidence) > Status.BOUNDARY)
     if problem.search is not None or not len(lost):
@@ -78,7 +78,7 @@ def _unmirrored(solver: Solver, members: NDArray, signs: NDArray, run: Run) -> R
     if not len(flipped := np.flatnonzero(is_flipped.any(1) & is_stationary(run))):
         return run
     mirrored = np.where(is_flipped, -run.theta, run.theta)[flipped]
-    image = solver.run(members[flipped], mirrored, max_steps=0, is_loose=True)
+    image = solver.run(members[flipped], mirrored, max_steps=0, may_stop_early=True)
     is_same = is_stationary(image) & ~is_better(take(run, flipped), image)
     return improved(run, flipped, image._replace(steps=run.steps[flipped]), is_same)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .._types import NDArray
-from ..core.loop import Exit
+from ..core.loop import Exit, is_at_rest
 from .solution import Solution, Status
 
 
@@ -22,9 +22,9 @@ class Evidence(NamedTuple):
     theta: NDArray
     root: NDArray
     on_edge: NDArray  # some fitted mean lies on the edge of the family's range
-    is_flat: NDArray  # other parameters fit as well
+    is_flat: NDArray  # other parameters fit as well, even if the run still creeps among them
     at_bound: NDArray
-    runaway: NDArray  # the loss falls for ever as these go to infinity
+    runaway: NDArray  # these have no finite estimate, since the best fit lies at infinity
     undetermined: NDArray  # the information about these is singular
     dropped: NDArray
     working: NDArray | None = None
@@ -32,7 +32,7 @@ class Evidence(NamedTuple):
 
 def status_of(evidence: Evidence) -> NDArray:
     """The gravest finding stands, and they are listed here from the slightest."""
-    is_stationary = evidence.exit <= Exit.FLAT
+    is_stationary = is_at_rest(evidence.exit)
     has_ended = is_stationary | evidence.runaway.any(1)
     findings = {
         Status.BOUNDARY: evidence.on_edge | evidence.at_bound.any(1),

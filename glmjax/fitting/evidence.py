@@ -41,14 +41,14 @@ def at_face_value(problem: Problem, members: NDArray, run: Run) -> Evidence:
         theta, root = np.where(doubtful[:, None], run.theta, theta), root.copy()
         free = estimated(problem, members, run.theta)
         root[doubtful] = inverse_root(information(problem, run)[doubtful], free[doubtful])
-    nobody, at_bound = np.zeros(len(theta), bool), np.zeros(theta.shape, bool)
-    none = at_bound
+    lower, upper = pick(parameters.lower, members), pick(parameters.upper, members)
+    at_bound = (theta == lower) | (theta == upper)
     if parameters.is_bounded:
-        lower, upper = pick(parameters.lower, members), pick(parameters.upper, members)
-        at_bound = estimated(problem, members, run.theta) & ((theta == lower) | (theta == upper))
-    return Evidence(
-        run.exit, run.steps, run.loss, theta, root, nobody, nobody, at_bound, none, none, none
-    )
+        at_bound &= estimated(problem, members, run.theta)
+    on_edge, is_flat = np.zeros((2, len(theta)), bool)
+    runaway, undetermined, dropped = np.zeros((3, *theta.shape), bool)
+    findings = (on_edge, is_flat, at_bound, runaway, undetermined, dropped)
+    return Evidence(run.exit, run.steps, run.loss, theta, root, *findings)
 
 
 def one_step_further(solver: Solver, members: NDArray, run: Run) -> tuple[NDArray, Run]:
@@ -61,13 +61,14 @@ def one_step_further(solver: Solver, members: NDArray, run: Run) -> tuple[NDArra
     matrices = information(problem, run)
     variance = variances(inverse_root(matrices, free))
     is_singular = inflation(variance, matrices) > SINGULAR
-    if not solver.objective.is_linear:  # a derivative that has died says nothing more
+    if not solver.objective.is_linear:  # its derivative has kept no digit of what it was
         is_singular |= variance * run.peak > SINGULAR**2
     further = solver.evaluate(members, run.polished)
     root = inverse_root(information(problem, further), free)
     growth = np.where(free, np.abs(np.log(variances(root) / variance)), 0.0)
     # Correlated parameters can hide what runs away, so look at all directions together too.
     has_grown = spread(root, matrices) > free.sum(1) + _GROWN
+    # If only that total has grown, the parameter whose variance changed most is to blame.
     least = np.where(has_grown, np.minimum(growth.max(1), _MOVED), _MOVED)
     is_moving = is_stationary(run)[:, None] & (growth >= least[:, None])
     # From a singular matrix the step is arbitrary, and says nothing of the other parameters.
@@ -79,7 +80,7 @@ def one_step_further(solver: Solver, members: NDArray, run: Run) -> tuple[NDArra
 
 
 def with_silence(problem: Problem, evidence: Evidence) -> Evidence:
-    """A member with no events, fitted by a mean of zero, has told nothing about anything."""
+    """A mean of zero fits a member with no events. It lies at infinity, in many directions."""
     if not problem.is_silent.any():
         return evidence
     is_silent = problem.is_silent & (np.abs(evidence.loss) < ZERO_LOSS)

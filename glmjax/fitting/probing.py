@@ -33,7 +33,7 @@ def examine(solver: Solver, members: NDArray, run: Run) -> Evidence:
     problem, turn = solver.problem, _turns(solver.problem)
     run, on_edge = settle_on_edge(solver, members, _unwound(solver, members, run, turn))
     run = _settled_on_kinks(solver, members, run)
-    if problem.tolerance is not None:  # doubt may come of a loose stop alone
+    if problem.tolerance is not None:  # doubt may come of an early stop alone
         rough = np.flatnonzero(is_doubtful(run) & (run.exit == Exit.MINIMUM))
         run = updated(run, rough, solver.resume(members[rough], take(run, rough), damping=0.0))
     evidence = at_face_value(problem, members, run)
@@ -126,7 +126,7 @@ def _probed(solver: Solver, members: NDArray, run: Run, evidence: Evidence) -> E
 
     could_escape = _is_open_ended(problem, members) & ~(_change_points(problem) & at_rest[:, None])
     some_lose, some_may_not = _profile_points(solver, members, run, loose & could_escape)
-    is_saddle = (run.exit == Exit.FLAT) & ~evidence.at_bound.any(1)
+    is_saddle = (run.exit == Exit.STATIONARY) & ~evidence.at_bound.any(1)
     is_flat = is_saddle | (loose.any(1) & (at_rest | ~some_lose))
     is_diverged = some_lose & (some_may_not | at_rest)
     is_singular = inflation(variances(root), matrices) > SINGULAR

@@ -13,7 +13,7 @@ from ..compiling import ANY_ORDER, ONE_THREAD, QUICK_COMPILING, WIDE_VECTORS, co
 from ..core import loop
 from ..core.direction import Direction, Task
 from ..core.likelihood import Rows
-from ..core.loop import Exit, Program
+from ..core.loop import Program, is_at_rest
 from ..core.newton import FIRST_DAMPING, Newton
 from ..core.objectives import Data
 from ..core.tables import from_rows, width
@@ -34,7 +34,7 @@ _STARTED: set[int] = set()  # programs that this process has begun to compile
 
 
 def is_stationary(run: Run) -> NDArray:
-    return run.exit <= Exit.FLAT
+    return is_at_rest(run.exit)
 
 
 def is_better(new: Run, old: Run) -> NDArray:
@@ -123,7 +123,7 @@ class Solver:
         *,
         held: NDArray | None = None,
         tolerance: NDArray | float = 0.0,
-        is_loose: bool = False,
+        may_stop_early: bool = False,
         max_steps: NDArray | int | None = None,
         barrier: NDArray | float = 0.0,
         damping: float | None = None,
@@ -132,7 +132,7 @@ class Solver:
     ) -> Run:
         """Minimise from each `start`, keeping its `held` entries as they are.
 
-        A run that `is_loose` may stop at the problem's own tolerance. See `Task` for the rest.
+        A run that `may_stop_early` takes the problem's own tolerance. See `Task` for the rest.
         """
         problem, parameters = self.problem, self.problem.parameters
         lower, upper = pick(parameters.lower, members), pick(parameters.upper, members)
@@ -142,10 +142,10 @@ class Solver:
             lower, upper = np.where(held, start, lower), np.where(held, start, upper)
         if damping is None:
             damping = 0.0 if self.objective.is_linear else FIRST_DAMPING
-        is_loose = is_loose and problem.tolerance is not None
+        may_stop_early = may_stop_early and problem.tolerance is not None
         rules = [
             tolerance + _NO_EVENTS * problem.is_silent[members],
-            pick(problem.tolerance, members) if is_loose else 0.0,
+            pick(problem.tolerance, members) if may_stop_early else 0.0,
             problem.max_steps if max_steps is None else max_steps,
             barrier,
             damping,

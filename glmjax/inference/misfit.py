@@ -66,7 +66,8 @@ def _residuals(problem: Problem, solution: Solution) -> tuple[NDArray, NDArray]:
         )
     if ((weight := problem.sample.weight) != 1).any():
         raw, errors = raw * weight, errors * np.sqrt(weight)
-    is_known = problem.observations.used & (solution.status < Status.MAX_STEPS)[:, None]
+    has_residuals = (solution.status < Status.MAX_STEPS) & ~problem.is_silent
+    is_known = problem.observations.used & has_residuals[:, None]
     is_known &= np.isfinite(errors)
     return (raw, errors) if is_known.all() else tuple(np.where(is_known, [raw, errors], 0.0))
 

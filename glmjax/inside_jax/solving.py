@@ -179,6 +179,8 @@ def _solve(
 ) -> Optimum:
     if y.ndim != 1:
         raise ValueError(f"y: expected shape (n,), got {y.shape}; use jax.vmap for a batch")
+    if np.shape(weights) not in ((), y.shape):
+        raise ValueError(f"weights: expected y's shape {y.shape}, got {np.shape(weights)}")
     function, family = _read_function(model, likelihood.family, start), likelihood.family
     theta = ravel_pytree(function.like)[0]
     n_cuts, inputs = len(function.leading), (x, y)

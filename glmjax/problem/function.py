@@ -4,7 +4,7 @@ import math
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import jax
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._types import Array, NDArray
+from ..core.derivatives import at_limits
 from ..tracing import Traced
 from . import structure
 from .structure import PROBE_ROWS
@@ -30,10 +31,18 @@ class Function:
     is_rowwise: bool  # then `traced` takes one row, and rows can be pooled and padded
 
     def __call__(self, values: Sequence[Array], inputs: Sequence[Array]) -> Array:
+        call = partial(self.traced.evaluate, at_limits) if self._has_branches else self.traced
         if not self.is_rowwise:
-            return self.traced(values, inputs).T
-        return jax.vmap(lambda row: self.traced(values, [v[None] for v in row])[0], out_axes=1)(
-            inputs
+            return call(values, inputs).T
+        return jax.vmap(lambda row: call(values, [v[None] for v in row])[0], out_axes=1)(inputs)
+
+    @cached_property
+    def _has_branches(self) -> bool:
+        """Whether a NaN in one term's derivative could hide that of another: see `derivatives`."""
+        return any(
+            self.shapes[i] or structure.count_paths(self.traced, i) > 1
+            for i in range(len(self.shapes))
+            if not structure.is_linear_in(self.traced, [i])
         )
 
     @property

@@ -48,6 +48,14 @@ def needed_values(traced: Traced) -> set[int]:
     return needed
 
 
+def count_paths(traced: Traced, argument: int) -> int:
+    """By which the result depends on `argument`."""
+    paths = {argument: 1}
+    for operation in traced.operations:
+        paths |= dict.fromkeys(operation.outputs, sum(paths.get(v, 0) for v in operation.inputs))
+    return paths.get(traced.result, 0)
+
+
 def is_linear_in(traced: Traced, arguments: Iterable[int]) -> bool:
     """Whether the result is a constant plus a linear function of these arguments together."""
     degree: dict[int, float] = dict.fromkeys(arguments, 1)

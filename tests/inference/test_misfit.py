@@ -55,3 +55,9 @@ def test_a_wrong_curve_does_not_make_sorted_trials_dependent(rng):
     angle = np.repeat(np.arange(12) * np.pi / 6, 40)
     fit = gj.fit(gj.models.cosine, angle, 2 * np.cos(2 * angle) + rng.normal(size=480))
     assert concerns(fit) == ["lack of fit"]
+
+
+def test_a_silent_member_has_no_dependent_rows(rng):
+    with pytest.warns(gj.FitWarning):
+        fit = gj.glm(rng.normal(size=(200, 2)), np.zeros(200), family="poisson")
+    assert "DEPENDENT" not in str(fit.summary())

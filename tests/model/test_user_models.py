@@ -126,3 +126,35 @@ def test_a_models_own_link_may_be_repeated(Y):
 def test_mistakes_in_a_function_are_named(Y, model, message):
     with pytest.raises(ValueError, match=f"model: .*{message}"):
         gj.fit(model, X, Y)
+
+
+TERMS = {
+    "power": lambda xp, x, k, h: 1 / (1 + (x / k) ** h),
+    "inverse power": lambda xp, x, k, h: 1 - 1 / (1 + (k / x) ** h),
+    "logarithm": lambda xp, x, k, h: 1 / (1 + xp.exp(h * xp.log(x / k))),
+    "tanh": lambda xp, x, k, h: (1 - xp.tanh(h * (xp.log(x) - xp.log(k)) / 2)) / 2,
+}
+
+
+@pytest.mark.parametrize("spelling", TERMS)
+@pytest.mark.parametrize("is_array", [False, True])
+def test_a_zero_dose_of_one_drug_leaves_the_other_its_derivative(spelling, is_array, rng):
+    doses = np.array([(a, b) for a in (0, 0.1, 0.3, 1, 3) for b in (0, 0.3, 1, 3, 10)])
+
+    def both(xp, x, k, h):
+        return TERMS[spelling](xp, x, k, h).prod(1)
+
+    def exact(x, h, *k):
+        return both(np, x + 1e-100, np.array(k), h)
+
+    y, start = exact(doses, 0.7, 1.0) + rng.normal(0, 0.03, 25), np.ones(2 if is_array else ())
+    best, cov = curve_fit(exact, doses, y, [1, *start.flat], xtol=1e-14, ftol=1e-14)
+
+    def function(x, h, k):
+        if is_array:
+            return both(jnp, x, k, h)
+        return both(jnp, x[:, :1], k, h) * both(jnp, x[:, 1:], k, h)
+
+    fit = gj.fit(function, doses, y, start={"h": 1.0, "k": start})
+    assert fit.status == "converged"
+    assert_allclose([fit.coef, fit.stderr], [best, np.sqrt(np.diag(cov))], rtol=1e-5)

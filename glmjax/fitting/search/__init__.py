@@ -59,5 +59,5 @@ def _search_rows(
         if warm_start is solver.problem.warm_start:  # a refit's estimate is usually found again
             is_new &= ~(cells_between(space, theta, likeliest) < SAME_CELL)
         hinted.append(take(Starts(members, theta, likeliest), is_new))
-    best = polish(solver, join([*hinted, starts]), is_loose=True)
+    best = polish(solver, join([*hinted, starts]), may_stop_early=True)
     return climb_change_points(solver, space, members, explore(solver, space, members, best))

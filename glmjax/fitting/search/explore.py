@@ -26,7 +26,9 @@ def explore(solver: Solver, space: SearchSpace, members: NDArray, best: Run) -> 
         return best
     is_confined = space.is_confined
     is_lost = (
-        (best.exit > Exit.FLAT) & ~is_crawling(solver.problem, members, best) & (not is_confined)
+        (best.exit > Exit.STATIONARY)
+        & ~is_crawling(solver.problem, members, best)
+        & (not is_confined)
     )
     patience = np.where(space.is_wide | (best.exit == Exit.INVALID), _PATIENCE, is_lost)
     patience[solver.problem.is_silent[members]] = 0

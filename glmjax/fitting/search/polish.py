@@ -38,10 +38,10 @@ def is_crawling(
     return is_late & (run.decrement < little * unit)
 
 
-def polish(solver: Solver, starts: Starts, is_loose: bool = False) -> Run:
+def polish(solver: Solver, starts: Starts, may_stop_early: bool = False) -> Run:
     """The best run for each member among `starts`, in the order of the members' numbers."""
     limit = solver.problem.max_steps
-    try_out = partial(solver.run, max_steps=min(_TRIAL_STEPS, limit), is_loose=is_loose)
+    try_out = partial(solver.run, max_steps=min(_TRIAL_STEPS, limit), may_stop_early=may_stop_early)
     run = try_out(starts.member, starts.theta)
     for share in _RETREATS:
         if len(lost := np.flatnonzero(run.exit == Exit.INVALID)):

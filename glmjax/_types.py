@@ -1,13 +1,10 @@
 """Type names that the whole package shares."""
 
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 
-Array: TypeAlias = jax.Array
-NDArray: TypeAlias = np.ndarray[Any, np.dtype[Any]]
-PyTree: TypeAlias = Any  # arrays in any nesting that JAX knows
-
-# Of a record that holds JAX's arrays inside a compiled program, and NumPy's outside.
-AnyArray = TypeVar("AnyArray", Array, NDArray)
+type Array = jax.Array
+type NDArray = np.ndarray[Any, np.dtype[Any]]
+type PyTree = Any  # arrays in any nesting that JAX knows

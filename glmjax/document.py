@@ -65,7 +65,7 @@ class Summary(str):
     blocks: tuple[Note | Table, ...]
 
     @classmethod
-    def of(cls, blocks: Iterable[Note | Table]) -> "Summary":
+    def of(cls, blocks: Iterable[Note | Table]) -> Summary:
         blocks = tuple(blocks)
         summary = cls("\n\n".join(block.as_text() for block in blocks))
         summary.blocks = blocks

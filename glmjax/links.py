@@ -51,7 +51,7 @@ class Link:
     def is_builtin(self) -> bool:
         return LINKS.get(self.name) is self
 
-    def frozen(self) -> "Link":
+    def frozen(self) -> Link:
         """This link with the values that its functions capture now."""
         if self.is_builtin:
             return self

@@ -5,8 +5,6 @@ capture, so an edited function is never served a stale program and an unchanged 
 twice.
 """
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections.abc import Callable, Hashable, Iterator
@@ -201,7 +199,7 @@ class _Listing:
         self.operations: list[Operation] = []
         self.shapes: list[tuple[int, ...]] = []
         self.constants: dict[int, tuple[str, bytes]] = {}
-        self.results = self._inline(closed, [self._new(v.aval.shape) for v in closed.jaxpr.invars])
+        self.results = self._inline(closed, list(map(self._variable, closed.jaxpr.invars)))
 
     @property
     def key(self) -> Hashable:
@@ -211,6 +209,9 @@ class _Listing:
     def _new(self, shape: tuple[int, ...]) -> int:
         self.shapes.append(shape)
         return len(self.shapes) - 1
+
+    def _variable(self, variable: Any) -> int:
+        return self._new(variable.aval.shape)
 
     def _constant(self, value: object) -> int:
         array = np.asarray(value)
@@ -237,7 +238,7 @@ class _Listing:
                 body = equation.params["jaxpr" if name == "jit" else "call_jaxpr"]
                 outputs = self._inline(body, inputs)
             else:
-                outputs = [self._new(variable.aval.shape) for variable in equation.outvars]
+                outputs = list(map(self._variable, equation.outvars))
                 settings = tuple(_settings(equation.params, self.orders))
                 self.operations.append(Operation(name, tuple(inputs), tuple(outputs), settings))
             numbers |= zip(equation.outvars, outputs, strict=True)

@@ -49,7 +49,7 @@ class _Segment(NamedTuple):
             return (values[0, 0, :, None] * self.columns).sum(0)[None, None]
         return _einsum(f"lcn,{self.axes('a')}->lca", values, self.columns)
 
-    def products(self, weights: Array, other: "_Segment") -> Array:
+    def products(self, weights: Array, other: _Segment) -> Array:
         """Σ weight · column · other column, from (lanes, matrices, channels, channels, rows)."""
         weighted = _einsum(f"lmcdn,{self.axes('a')}->lmcdan", weights, self.columns)
         return _einsum(f"lmcdan,{other.axes('b')}->lmcdab", weighted, other.columns)

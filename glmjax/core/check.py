@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from .._types import AnyArray, Array
+from .._types import Array, NDArray
 from .linalg import diagonal, inverse_root
 from .tolerances import DISTINCT, FADED, ILL_CONDITIONED
 
@@ -21,9 +21,9 @@ class Check(NamedTuple):
     is_regular: Array  # otherwise it is doubtful, and needs a closer look
 
 
-def estimated(
-    theta: AnyArray, lower: AnyArray | None, upper: AnyArray | None, l1: AnyArray | None
-) -> AnyArray:
+def estimated[Values: (Array, NDArray)](
+    theta: Values, lower: Values | None, upper: Values | None, l1: Values | None
+) -> Values:
     """The parameters that are neither fixed nor held at zero by a lasso."""
     free = theta.__array_namespace__().ones(theta.shape, bool)
     if lower is not None and upper is not None:

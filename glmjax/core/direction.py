@@ -5,36 +5,36 @@ The loop hands a direction its `Lanes`. The direction evaluates a `Point`; the l
 """
 
 from dataclasses import dataclass
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from .._types import AnyArray, Array, PyTree
+from .._types import Array, NDArray, PyTree
 from .objectives import Data, Objective, QuadraticModel
 from .penalty import Penalty
 from .tables import lanes_last
 from .tolerances import AT_REST, ROUNDINGS
 
 
-class Task(NamedTuple, Generic[AnyArray]):
+class Task[Values: (Array, NDArray)](NamedTuple):
     """One minimisation: a member of the batch, from a start. Its numbers precede its vectors."""
 
-    member: AnyArray
-    tolerance: AnyArray  # on the decrement, beyond what rounding sets
-    early_tolerance: AnyArray  # the same, for a run that is plainly one short step from its end
-    max_steps: AnyArray
-    barrier: AnyArray  # the weight of a log barrier at the edge of the range; 0 for none
+    member: Values
+    tolerance: Values  # on the decrement, beyond what rounding sets
+    early_tolerance: Values  # the same, for a run that is plainly one short step from its end
+    max_steps: Values
+    barrier: Values  # the weight of a log barrier at the edge of the range; 0 for none
     damping: (
-        AnyArray  # to begin with; 0 also means that the start is near enough to trust the Hessian
+        Values  # to begin with; 0 also means that the start is near enough to trust the Hessian
     )
-    unit: AnyArray  # of the loss: `FirstOrder` divides by it, and `Subsampled` is close within it
-    is_neutral: AnyArray  # whether a linear predictor starts from a constant mean
-    start: AnyArray
-    information: AnyArray  # the diagonal, as far as it is known before the first step
-    lower: AnyArray | None  # a fixed parameter has equal bounds
-    upper: AnyArray | None
-    l1: AnyArray | None
-    l2: AnyArray | None
+    unit: Values  # of the loss: `FirstOrder` divides by it, and `Subsampled` is close within it
+    is_neutral: Values  # whether a linear predictor starts from a constant mean
+    start: Values
+    information: Values  # the diagonal, as far as it is known before the first step
+    lower: Values | None  # a fixed parameter has equal bounds
+    upper: Values | None
+    l1: Values | None
+    l2: Values | None
 
 
 class Point(NamedTuple):

@@ -6,12 +6,12 @@ then the predictors η. Every objective applies the chain rule to what is found 
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from .._types import AnyArray, Array
+from .._types import Array, NDArray
 from ..families import Distribution
 from ..links import Link, Mean
 from .derivatives import derivative
@@ -19,13 +19,13 @@ from .derivatives import derivative
 Loss = Callable[[Array, Array], Array]  # of the auxiliary parameters and the predictors
 
 
-class Rows(NamedTuple, Generic[AnyArray]):
+class Rows[Values: (Array, NDArray)](NamedTuple):
     """Observations as the likelihood sees them: (members or 1, rows), or one member's (rows,)."""
 
-    y: AnyArray
-    weight: AnyArray  # 0 where absent
-    offset: AnyArray | None = None
-    exposure: AnyArray | None = None
+    y: Values
+    weight: Values  # 0 where absent
+    offset: Values | None = None
+    exposure: Values | None = None
 
 
 class Terms(NamedTuple):

@@ -7,12 +7,12 @@ next, so no lane waits on another's line search. A lane that finishes records it
 
 from enum import IntEnum
 from functools import partial
-from typing import Any, Generic, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from .._types import AnyArray, Array, PyTree
+from .._types import Array, NDArray, PyTree
 from .check import check, estimated
 from .direction import Direction, Lanes, Point, Proposal, Task, Trial
 from .objectives import Data
@@ -34,31 +34,31 @@ class Exit(IntEnum):
     INVALID = 5  # the start is outside the domain
 
 
-def is_at_rest(exit: AnyArray) -> AnyArray:
+def is_at_rest[Values: (Array, NDArray)](exit: Values) -> Values:
     return (exit == Exit.MINIMUM) | (exit == Exit.STATIONARY)
 
 
-class Run(NamedTuple, Generic[AnyArray]):
+class Run[Values: (Array, NDArray)](NamedTuple):
     """Where a task ended: its best `Point`, the last `Proposal` from there, and their `check`.
 
     The matrices and the check are None where the program has none. `Program.run_shapes` follows
     the order of these fields.
     """
 
-    exit: AnyArray
-    steps: AnyArray
-    decrement: AnyArray
-    polished: AnyArray
-    active: AnyArray
-    peak: AnyArray  # the most information about each parameter that the path met
-    theta: AnyArray
-    loss: AnyArray
-    rounding: AnyArray
-    gradient: AnyArray
-    fisher: AnyArray
-    hessian: AnyArray
-    root: AnyArray
-    is_regular: AnyArray
+    exit: Values
+    steps: Values
+    decrement: Values
+    polished: Values
+    active: Values
+    peak: Values  # the most information about each parameter that the path met
+    theta: Values
+    loss: Values
+    rounding: Values
+    gradient: Values
+    fisher: Values
+    hessian: Values
+    root: Values
+    is_regular: Values
 
 
 class _Progress(NamedTuple):

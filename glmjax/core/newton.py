@@ -45,7 +45,7 @@ class _Memory(NamedTuple):
     is_correcting: Array
 
     @classmethod
-    def shapes(cls, size: int) -> "_Memory":
+    def shapes(cls, size: int) -> _Memory:
         return cls._make([(size,)] + [()] * 7)
 
 

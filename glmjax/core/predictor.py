@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import jax.numpy as jnp
 
-from .._types import AnyArray, Array, PyTree
+from .._types import Array, NDArray, PyTree
 
 
 class PredictorFunction(Protocol):
@@ -17,13 +17,13 @@ class PredictorFunction(Protocol):
         """η, (predictors, rows)."""
 
 
-class Columns(NamedTuple, Generic[AnyArray]):
+class Columns[Values: (Array, NDArray)](NamedTuple):
     """The inputs of a linear predictor. In a batch each has a further first axis, for members."""
 
-    shared: AnyArray  # (rows, columns), the same for every member
-    own: AnyArray | None  # (columns, rows)
-    n_rows: AnyArray  # that hold data; the rest is padding
-    centre: AnyArray | None = None  # (all columns,), to be taken from each row
+    shared: Values  # (rows, columns), the same for every member
+    own: Values | None  # (columns, rows)
+    n_rows: Values  # that hold data; the rest is padding
+    centre: Values | None = None  # (all columns,), to be taken from each row
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,12 @@ lane, or None for a field that is left out.
 import math
 from functools import cache
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from .._types import Array, NDArray
-
-Record = TypeVar("Record", bound=Any)
 
 
 @cache
@@ -27,7 +25,7 @@ def width(shapes: tuple[Any, ...]) -> int:
     return _ends(shapes)[-1]
 
 
-def from_rows(shapes: Record, table: Array | NDArray) -> Record:
+def from_rows[Record: Any](shapes: Record, table: Array | NDArray) -> Record:
     """From a table with a row for each lane. The fields of a NumPy table are views of it."""
     ends = _ends(shapes)
     return shapes._make(
@@ -36,7 +34,7 @@ def from_rows(shapes: Record, table: Array | NDArray) -> Record:
     )
 
 
-def from_columns(shapes: Record, table: Array) -> Record:
+def from_columns[Record: Any](shapes: Record, table: Array) -> Record:
     """From a table with a column for each lane."""
     return lanes_last(from_rows(shapes, table.T))
 
@@ -48,10 +46,10 @@ def to_columns(record: tuple[Array | None, ...]) -> Array:
     return jnp.concatenate(jax.lax.optimization_barrier(groups)) if groups[1:] else groups[0]
 
 
-def lanes_last(record: Record) -> Record:
+def lanes_last[Record: Any](record: Record) -> Record:
     return jax.tree.map(lambda array: jnp.moveaxis(array, 0, -1), record)
 
 
-def select(condition: Array, yes: Record, no: Record) -> Record:
+def select[Record: Any](condition: Array, yes: Record, no: Record) -> Record:
     """`jnp.where` on each field."""
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), yes, no)

@@ -1,15 +1,13 @@
 """What a fit and its results need to know of a distribution."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, TypeVar
+from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from .._types import Array, NDArray
 from ..links import Mean
-
-Values = TypeVar("Values", Array, NDArray)
 
 
 class Auxiliary(NamedTuple):
@@ -129,7 +127,7 @@ class Distribution:
     def to_working_scale(self, reported: NDArray) -> NDArray:
         return reported
 
-    def report_auxiliary(self, auxiliary: Values) -> dict[str, Values]:
+    def report_auxiliary[Values: (Array, NDArray)](self, auxiliary: Values) -> dict[str, Values]:
         return {entry.name: auxiliary[..., i] for i, entry in enumerate(self.auxiliary)}
 
     def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from .._types import Array, NDArray
 from ..links import Mean
-from .base import Auxiliary, Distribution, Fitted, Values
+from .base import Auxiliary, Distribution, Fitted
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class Ordinal(Categorical):
         jacobian = jnp.moveaxis(jax.jacfwd(moved)(jnp.zeros(self.n_classes)), -1, 0)
         return (jacobian[:, None] * jnp.where(p > 0, jacobian / p, 0.0)[None, :]).sum(2)
 
-    def report_auxiliary(self, auxiliary: Values) -> dict[str, Values]:
+    def report_auxiliary[Values: (Array, NDArray)](self, auxiliary: Values) -> dict[str, Values]:
         return {}
 
 

@@ -36,12 +36,12 @@ class Family:
     sample: Callable[..., Any] | None = None
     name: str = "custom"
 
-    def frozen(self) -> "Custom":
+    def frozen(self) -> Custom:
         """This family with the values that its functions capture now."""
         density = freeze_elementwise(self.log_density, 2 + len(self.shapes))
         return replace(self.unfrozen(), density=density, sample=keep(self.sample))
 
-    def unfrozen(self) -> "Custom":
+    def unfrozen(self) -> Custom:
         if unknown := set(self.bounds) - set(self.shapes):
             raise ValueError(f"bounds: {sorted(unknown)} are not among the family's shapes")
         declared = []

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._types import Array, NDArray
 from ..links import LINKS, Mean
-from .base import Auxiliary, Distribution, Fitted, Values
+from .base import Auxiliary, Distribution, Fitted
 from .exponential import Poisson, mean_information, special
 
 _SHIFT = 10  # Stirling's series is exact to rounding from here on
@@ -106,7 +106,7 @@ class NegativeBinomial(Poisson):
     def to_working_scale(self, reported: NDArray) -> NDArray:
         return 1 / _positive(reported, "theta")
 
-    def report_auxiliary(self, auxiliary: Values) -> dict[str, Values]:
+    def report_auxiliary[Values: (Array, NDArray)](self, auxiliary: Values) -> dict[str, Values]:
         with np.errstate(divide="ignore"):
             return {"theta": 1 / auxiliary[..., 0]}
 
@@ -170,7 +170,7 @@ class Beta(Distribution):
     def to_working_scale(self, reported: NDArray) -> NDArray:
         return np.log(_positive(reported, "precision"))
 
-    def report_auxiliary(self, auxiliary: Values) -> dict[str, Values]:
+    def report_auxiliary[Values: (Array, NDArray)](self, auxiliary: Values) -> dict[str, Values]:
         return {"precision": np.e ** auxiliary[..., 0]}
 
     def draw(self, rng: np.random.Generator, fitted: Fitted, size: tuple[int, ...]) -> NDArray:

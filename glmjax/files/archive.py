@@ -6,11 +6,11 @@ import uuid
 import zipfile
 import zlib
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
-Tree: TypeAlias = dict[str, Any]
+type Tree = dict[str, Any]
 
 FORMAT = 2
 _INDEX = "fit.json"

@@ -51,7 +51,7 @@ class Solution(NamedTuple):
         return is_loose & is_unknown(self.root)
 
     @classmethod
-    def empty(cls, n_members: int, size: int, status: Status, has_root: bool = True) -> "Solution":
+    def empty(cls, n_members: int, size: int, status: Status, has_root: bool = True) -> Solution:
         at_bound, runaway, dropped = np.zeros((3, n_members, size), bool)
         return cls(
             np.full(n_members, status, np.int8),
@@ -65,7 +65,7 @@ class Solution(NamedTuple):
             dropped,
         )
 
-    def reordered(self, order: NDArray) -> "Solution":
+    def reordered(self, order: NDArray) -> Solution:
         """With each member's parameters in its row of `order`."""
         names = ("theta", "at_bound", "runaway", "undetermined", "dropped")
         vectors = {name: np.take_along_axis(getattr(self, name), order, 1) for name in names}

@@ -9,6 +9,8 @@ import numpy as np
 from .._types import NDArray
 from .deferred import pd
 
+type _Series = pd.Series  # a dataclass would evaluate this, and so import pandas
+
 MISSING, UNSEEN = -1, -2  # the codes of a row with no value, and of one with an unknown level
 
 
@@ -19,12 +21,12 @@ class Categories:
     contrasts: Any = None  # in any form that formulaic takes
     levels: list[Any] | None = None  # where the formula lists them
     spans_intercept: bool = True
-    column: "pd.Series | None" = None  # as it was given
+    column: _Series | None = None  # as it was given
 
     @classmethod
     def of(
         cls, data: Any, contrasts: Any = None, *, levels: Any = None, spans_intercept: bool = True
-    ) -> "Categories":
+    ) -> Categories:
         """A formula's `C`."""
         if np.ndim(data) != 1:
             raise ValueError("C() takes one column")

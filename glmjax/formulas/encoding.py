@@ -30,7 +30,7 @@ class Encoding:
     @classmethod
     def learn(
         cls, formula: str, factors: Factors, columns: Mapping[str, Any], used: NDArray
-    ) -> tuple["Encoding", NDArray, dict[str, list[str]]]:
+    ) -> tuple[Encoding, NDArray, dict[str, list[str]]]:
         """The rule that these data fix, their matrix, and the names of its columns by term.
 
         As in R, levels that no `used` row has are dropped.
@@ -91,7 +91,7 @@ class Encoding:
         return own | self.factors.state()
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> "Encoding":
+    def from_state(cls, state: Mapping[str, Any]) -> Encoding:
         keywords = {name: Factors.from_state(s) for name, s in state.get("keywords", {}).items()}
         levels = from_json(state["levels"])
         return cls(state["formula"], Factors.from_state(state), levels, keywords)

@@ -99,7 +99,7 @@ class Evaluator:
         # All rows first, since dropping some would close the gaps in a time series.
         try:
             result = self._tidied(on(rows))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             return on_present()
         if _is_all_nan(result) and present.any():  # as np.median's is
             return on_present()

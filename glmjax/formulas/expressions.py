@@ -113,7 +113,7 @@ class Operation:
     text: str
     kind: str  # the name of the function or method, or Python's name for the operator
     code: CodeType
-    parts: Mapping[str, "Operation"]  # by the names under which `code` reads their results
+    parts: Mapping[str, Operation]  # by the names under which `code` reads their results
     reads: tuple[str, ...]  # what `code` reads
     needs: frozenset[str]  # those of them without which a row has no result
     names: frozenset[str]  # all that it and its parts read

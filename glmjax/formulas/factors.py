@@ -31,7 +31,7 @@ class Factors:
 
     def learn(
         self, columns: Mapping[str, Any], n_rows: int, argument: str, for_reuse: bool = True
-    ) -> tuple["Factors", dict[str, Any]]:
+    ) -> tuple[Factors, dict[str, Any]]:
         """With what these data fix; and each factor's values."""
         variables = {n: read_variable(n, columns[n], n_rows, "data") for n in self.variables}
         learnt = replace(self, transforms={}, statistics={})
@@ -132,18 +132,18 @@ class Factors:
         return {name: to_json(value) for name, value in state.items()}
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> "Factors":
+    def from_state(cls, state: Mapping[str, Any]) -> Factors:
         values = {f.name: from_json(state[f.name]) for f in fields(cls)[:-1] if f.name in state}
         values["terms"] = tuple(tuple(map(tuple, term)) for term in values["terms"])
         return cls(**values, is_trusted=False)
 
 
-def _as_frame(value: object) -> "pd.DataFrame":
+def _as_frame(value: object) -> pd.DataFrame:
     value = value.column if isinstance(value, Categories) else value
     return pd.DataFrame(getattr(value, "__wrapped__", value))
 
 
-def _agrees(part: "pd.DataFrame", whole: "pd.DataFrame", rows: NDArray) -> bool:
+def _agrees(part: pd.DataFrame, whole: pd.DataFrame, rows: NDArray) -> bool:
     if len(part) != len(rows) or not part.columns.equals(whole.columns):
         return False
     for name, column in part.items():

@@ -37,7 +37,7 @@ class Formula:
     @classmethod
     def parse(
         cls, text: str, data: object, scope: Mapping[str, Any], **keywords: object
-    ) -> "Formula":
+    ) -> Formula:
         columns = {} if data is None else columns_of(data)
         if columns is None:
             raise ValueError(f"data: expected a data frame or a dict, got {type(data).__name__}")

@@ -1,7 +1,5 @@
 """A formula's variables as pandas Series, and those of a new frame in the types of the fit's."""
 
-from __future__ import annotations
-
 import datetime
 from typing import Any
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import starmap
 
 import numpy as np
 
@@ -135,7 +136,7 @@ def anova(fit: BaseFit, kind: str = "sequential") -> Anova:
         method = test.method
         statistic, pvalue = np.reshape([test.statistic, test.pvalue], (2, -1, 1))
     elif is_robust(fit.cov_kind):
-        tests = map(rao_scott, smaller, larger, drop.T, df.T)
+        tests = starmap(rao_scott, zip(smaller, larger, drop.T, df.T, strict=True))
         method, (statistic, pvalue) = "Rao-Scott", np.stack(list(tests), axis=2)
     rows = larger if is_sequential else smaller
     return Anova(

@@ -1,7 +1,7 @@
 """Checks of the arguments that several kinds of inference take."""
 
 from numbers import Integral, Real
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from ..problem.arrays import unknown_name
 from ..problem.problem import Problem
 from ..runtime.schedule import Schedule
 
-Seed: TypeAlias = int | np.random.Generator | None
+type Seed = int | np.random.Generator | None
 
 
 class Scheduling(TypedDict, total=False):

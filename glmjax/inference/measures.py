@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,8 +25,6 @@ from ..problem.predictor import Predictor
 from ..problem.problem import Problem
 from ..runtime.schedule import LOCAL, run_here, split
 
-Result = TypeVar("Result", bound=Any)
-
 TINY = 1e-300  # a floor for a divisor that may be zero
 _CHUNK_OBSERVATIONS = 2**20  # 8 MB an array, which bounds the memory that a thread takes
 _LEAST_CHUNK = 2**16  # observations; fewer are not worth a thread
@@ -42,7 +40,7 @@ class Totals(NamedTuple):
     loss: NDArray
 
 
-def over_members(
+def over_members[Result: Any](
     work: Callable[..., Result], problem: Problem, *records: Any, is_wide: bool = False
 ) -> Result:
     """`work(problem, *records)` on chunks of members that fit in memory, its results joined.

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from enum import IntEnum
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -86,10 +86,7 @@ class Replicable(Protocol):
         """Whether a replicate is drawn with its equal rows merged."""
 
 
-Shared = TypeVar("Shared", bound=Replicable)
-
-
-def run_replicates(
+def run_replicates[Shared: Replicable](
     work: Callable[[Shared, Job], tuple[NDArray, ...]],
     shared: Shared,
     results: tuple[NDArray, ...],

@@ -5,7 +5,7 @@ products of independent scores (Huber 1967; White 1980).
 """
 
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -69,7 +69,7 @@ class HAC:
         return (totals[..., window:] - totals[..., :-window]) / np.sqrt(window)
 
 
-CovKind: TypeAlias = str | Cluster | HAC  # the text is "expected", "observed" or "sandwich"
+type CovKind = str | Cluster | HAC  # the text is "expected", "observed" or "sandwich"
 
 
 def group_totals(values: NDArray, groups: NDArray) -> NDArray:

@@ -49,7 +49,7 @@ class Axes:
     labelled: list[tuple[str, Any]] = field(default_factory=list)  # the arguments that have rows
 
     @classmethod
-    def of(cls, y: Any) -> "Axes":
+    def of(cls, y: Any) -> Axes:
         y = y.value if isinstance(y, Each) else y
         if isinstance(y, Mapping):
             return cls((Axis(len(y), list(y)),))
@@ -61,14 +61,14 @@ class Axes:
         """The labels of the columns of each block that has them."""
         return {key: axes[0].labels for key, axes in self.columns.items() if len(axes) == 1}
 
-    def kept(self) -> "Axes":
+    def kept(self) -> Axes:
         """Without the arguments themselves, and safe from the checks of later ones."""
         return replace(self, rows=dict(self.rows), labelled=[])
 
-    def for_new_rows(self) -> "Axes":
+    def for_new_rows(self) -> Axes:
         return Axes(self.members, columns=dict(self.columns))
 
-    def take(self, chosen: NDArray, batch: tuple[int, ...]) -> "Axes":
+    def take(self, chosen: NDArray, batch: tuple[int, ...]) -> Axes:
         """For the members at some flat positions, in the shape that `chosen` has."""
         if len(self.members) != len(batch):
             return replace(self, members=tuple(map(Axis, np.shape(chosen))))

@@ -35,7 +35,7 @@ class Bins(NamedTuple):
     def width(self) -> NDArray:
         return self.stop - self.start
 
-    def bounded(self, times: NDArray, epochs: NDArray) -> "Bins":
+    def bounded(self, times: NDArray, epochs: NDArray) -> Bins:
         """Each bin cut to the epoch that holds its time. Where none does, it stays as it is."""
         index = epoch_of(times, epochs)
         first, last = np.vstack([epochs, [-np.inf, np.inf]])[index].T

@@ -40,7 +40,7 @@ class Units(NamedTuple):
     has_axis: bool
 
     @classmethod
-    def of(cls, spikes: Any) -> "Units":
+    def of(cls, spikes: Any) -> Units:
         is_ragged = isinstance(spikes, list | tuple) or getattr(spikes, "dtype", 0) == np.dtype("O")
         if isinstance(spikes, Mapping):
             units = dict(spikes.items())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import jax.numpy as jnp
 import numpy as np
 
-from .._types import AnyArray, Array, NDArray
+from .._types import Array, NDArray
 from .model import Model
 
 _FAINT = 1e-9  # the curvature that stands for none, in the reported parameters of a ridge
@@ -48,7 +48,7 @@ def _ridge(
     return level + along_x * z[:, 0] + along_y * z[:, 1] - curvature * across**2 / 2
 
 
-def _precision(coef: AnyArray) -> AnyArray:
+def _precision[Values: (Array, NDArray)](coef: Values) -> Values:
     """Minus the quadratic's Hessian, for coefficients on the last axis."""
     return -coef[..., np.array([[3, 4], [4, 5]])] * np.array([[2.0, 1.0], [1.0, 2.0]])
 

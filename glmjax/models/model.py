@@ -18,10 +18,10 @@ class Reparameterisation(Protocol):
     """
 
     @property
-    def limit(self) -> "Model":
+    def limit(self) -> Model:
         """The curves that the model tends to, as a function of z."""
 
-    def is_of(self, model: "Model") -> bool:
+    def is_of(self, model: Model) -> bool:
         """Whether the model still has the function that this was declared for."""
 
     def columns(self, z: NDArray) -> NDArray:

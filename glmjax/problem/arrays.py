@@ -4,7 +4,7 @@ import difflib
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -15,7 +15,6 @@ from ..runtime.threads import over_pieces
 from ..settings import not_traceable
 from .tables import is_missing, library
 
-Value = TypeVar("Value")
 Members = slice | NDArray
 
 _FEW_VALUES = 2**16  # a plain copy of these is quicker than a look at them
@@ -151,7 +150,7 @@ def unknown_name(argument: str, name: Any, known: Iterable[str]) -> ValueError:
     return ValueError(f"{argument}: unknown name {name!r}; {advice}")
 
 
-def choose(argument: str, name: Any, options: Mapping[str, Value]) -> Value:
+def choose[Value](argument: str, name: Any, options: Mapping[str, Value]) -> Value:
     if not isinstance(name, str) or name not in options:
         raise unknown_name(argument, name, options)
     return options[name]

@@ -89,7 +89,7 @@ class Curve:
         return np.hstack([v[0].reshape(self.n_rows, -1) for v in self.inputs], dtype=float)
 
     @cached_property
-    def pooled(self) -> "tuple[Groups, Curve] | None":
+    def pooled(self) -> tuple[Groups, Curve] | None:
         """The groups of equal rows and the curve on one row from each, where that pays."""
         groups = repeated_rows(self.table) if self.is_shared and self.function.is_rowwise else None
         return None if groups is None else (groups, self.take_rows(groups.representatives))
@@ -116,19 +116,19 @@ class Curve:
             return Unrolled(likelihood, function, function.shifts_inputs)
         return Dense(likelihood, function, exact_hessian or size <= _MOST_CURVED)
 
-    def take(self, members: Members) -> "Curve":
+    def take(self, members: Members) -> Curve:
         if self.is_shared:
             return self
         inputs = tuple(pick(values, members) for values in self.inputs)
         return replace(self, inputs=inputs, blank=pick(self.blank, members))
 
-    def take_rows(self, rows: NDArray) -> "Curve":
+    def take_rows(self, rows: NDArray) -> Curve:
         if not self.function.is_rowwise:
             raise ValueError("model: its rows depend on each other, so they cannot be resampled")
         blank = None if self.blank is None else self.blank[:, rows]
         return replace(self, inputs=tuple(values[:, rows] for values in self.inputs), blank=blank)
 
-    def with_inputs(self, x: Any, batch: tuple[int, ...]) -> "Curve":
+    def with_inputs(self, x: Any, batch: tuple[int, ...]) -> Curve:
         """The same function on new observations."""
         entries = _entries(x)
         if missing := [key for key in self.reading.keys if key not in entries]:

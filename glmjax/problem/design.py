@@ -55,7 +55,7 @@ class Design:
     model = None
 
     @classmethod
-    def of(cls, matrix: NDArray, **settings: Any) -> "Design":
+    def of(cls, matrix: NDArray, **settings: Any) -> Design:
         """From a checked matrix of shared columns."""
         n_rows, width = matrix.shape
         padded = pad(matrix, padded_size(n_rows))
@@ -91,19 +91,19 @@ class Design:
         return Layout(names, groups)
 
     @cached_property
-    def pooled(self) -> "tuple[Groups, Design] | None":
+    def pooled(self) -> tuple[Groups, Design] | None:
         """The groups of equal rows and the design of one row from each, where that pays."""
         groups = repeated_rows(self.shared) if self.is_shared else None
         return None if groups is None else (groups, self.take_rows(groups.representatives))
 
-    def take(self, members: Members) -> "Design":
+    def take(self, members: Members) -> Design:
         if self.own is None:
             return self
         taken = replace(self, own=pick(self.own, members), blank=pick(self.blank, members))
         object.__setattr__(taken, "cache", self.cache)  # it holds only what shared columns give
         return taken
 
-    def take_rows(self, rows: NDArray) -> "Design":
+    def take_rows(self, rows: NDArray) -> Design:
         return replace(
             self,
             n_rows=len(rows),
@@ -112,7 +112,7 @@ class Design:
             blank=None if self.blank is None else self.blank[:, rows],
         )
 
-    def with_inputs(self, X: Any, batch: tuple[int, ...]) -> "Design":
+    def with_inputs(self, X: Any, batch: tuple[int, ...]) -> Design:
         """The same columns for new observations."""
         X = X if self.encode is None else self.encode(X)
         names = list(self.columns.groups)[self.has_intercept :]

@@ -27,7 +27,7 @@ def axes_of(value: Any) -> tuple[Axis, ...] | None:
         return tuple(Axis(len(index), index) for index in value.axes)
     if kind == "pynapple" and hasattr(value, "d"):
         labels = [value.t, column_names(value), *[None] * len(shape)]
-        return tuple(map(Axis, shape, labels))
+        return tuple(Axis(size, own) for size, own in zip(shape, labels, strict=False))
     if kind == "polars" and len(shape) == 2:
         return Axis(shape[0]), Axis(shape[1], value.columns)
     return None

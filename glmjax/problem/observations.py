@@ -23,17 +23,17 @@ class Observations:
     offset: NDArray | None = None
     exposure: NDArray | None = None
 
-    def _map(self, change: Callable[[NDArray], NDArray]) -> "Observations":
+    def _map(self, change: Callable[[NDArray], NDArray]) -> Observations:
         arrays = [getattr(self, field.name) for field in fields(self)][1:]
         return Observations(change(self.y), *[a if a is None else change(a) for a in arrays])
 
-    def take(self, members: Members) -> "Observations":
+    def take(self, members: Members) -> Observations:
         taken = self._map(lambda array: pick(array, members))
         if len(self.y) == 1 and not isinstance(members, slice):
             object.__setattr__(taken, "y", self.y[members])
         return taken
 
-    def take_rows(self, rows: NDArray) -> "Observations":
+    def take_rows(self, rows: NDArray) -> Observations:
         return self._map(lambda array: array[:, rows])
 
     @cached_property

@@ -20,7 +20,7 @@ class Layout:
     groups: Mapping[str, NDArray]  # the positions of each parameter, in its own shape
 
     @classmethod
-    def of(cls, entries: Mapping[str, Any]) -> "Layout":
+    def of(cls, entries: Mapping[str, Any]) -> Layout:
         """From each parameter's shape, or the list of its entries' labels."""
         names: list[str] = []
         groups = {}
@@ -36,7 +36,7 @@ class Layout:
             groups[name] = np.arange(first, len(names)).reshape(shape)
         return cls(tuple(names), groups)
 
-    def after(self, leading: list[str]) -> "Layout":
+    def after(self, leading: list[str]) -> Layout:
         """This layout behind some scalars."""
         if not leading:
             return self
@@ -85,16 +85,16 @@ class Parameters:
     def is_bounded(self) -> bool:
         return bool(np.isfinite(self.lower).any() or np.isfinite(self.upper).any())
 
-    def take(self, members: Members) -> "Parameters":
+    def take(self, members: Members) -> Parameters:
         arrays = {name: pick(getattr(self, name), members) for name in ("lower", "upper", "start")}
         return replace(self, **arrays)
 
-    def holding(self, held: NDArray, values: NDArray) -> "Parameters":
+    def holding(self, held: NDArray, values: NDArray) -> Parameters:
         """With the `held` entries fixed at `values`."""
         lower, upper = np.where(held, values, self.lower), np.where(held, values, self.upper)
         return replace(self, lower=lower, upper=upper, start=np.where(held, values, self.start))
 
-    def with_auxiliary_bounds(self, source: "Parameters", n_auxiliary: int) -> "Parameters":
+    def with_auxiliary_bounds(self, source: Parameters, n_auxiliary: int) -> Parameters:
         """These parameters of a new predictor, with the shapes bounded as in `source`."""
         lower, upper = (
             np.hstack([old[:, :n_auxiliary], np.repeat(new[:, n_auxiliary:], len(old), axis=0)])

@@ -52,11 +52,11 @@ class Penalty:
     # and not on the log odds against class 0. `matrix` allows for that, and `symmetric.py` a lasso.
     is_symmetric: NDArray | None = None
 
-    def take(self, members: Members) -> "Penalty":
+    def take(self, members: Members) -> Penalty:
         paths = {key: Path(*[a[members] for a in path]) for key, path in self.paths.items()}
         return replace(self, l1=pick(self.l1, members), l2=pick(self.l2, members), paths=paths)
 
-    def with_strength(self, index: NDArray, l1_ratio: float, strength: NDArray) -> "Penalty":
+    def with_strength(self, index: NDArray, l1_ratio: float, strength: NDArray) -> Penalty:
         """With (members or 1,) `strength` on the entries at `index`."""
         l1 = assign(self.l1.copy(), index, strength * l1_ratio, "penalty")
         l2 = assign(self.l2.copy(), index, strength * (1 - l1_ratio), "penalty")

@@ -73,7 +73,7 @@ class Problem:
     def n_auxiliary(self) -> int:
         return len(self.family.auxiliary)
 
-    def take(self, members: Members) -> "Problem":
+    def take(self, members: Members) -> Problem:
         """Those members, which may repeat."""
         return replace(
             self,
@@ -87,7 +87,7 @@ class Problem:
             is_quasi=pick(self.is_quasi, members),
         )
 
-    def take_rows(self, rows: NDArray) -> "Problem":
+    def take_rows(self, rows: NDArray) -> Problem:
         observations = self.observations.take_rows(rows)
         return replace(self, predictor=self.predictor.take_rows(rows), observations=observations)
 
@@ -187,12 +187,12 @@ class Problem:
     def can_pool(self) -> bool:
         return self.averages_rows and self.predictor.pooled is not None
 
-    def pooled(self) -> "Problem":
+    def pooled(self) -> Problem:
         """A problem with the same estimates and information, and equal rows as their mean."""
         assert self.predictor.pooled is not None
         return self.merged(*self.predictor.pooled)
 
-    def merged(self, groups: Groups, predictor: Predictor) -> "Problem":
+    def merged(self, groups: Groups, predictor: Predictor) -> Problem:
         """With each group of rows as its mean, at the matching row of `predictor`."""
         weight = groups.total(self.rows.weight)
         y = groups.total(self.rows.y * self.rows.weight) / np.where(weight > 0, weight, 1.0)

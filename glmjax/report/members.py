@@ -1,7 +1,7 @@
 """What tables and figures call the members of a batch, and how they sum up a column of them."""
 
 import math
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from ..document import label, number
 from ..inference.base import BaseFit
 from ..inference.record import Batched
 
-Result: TypeAlias = BaseFit | Batched
+type Result = BaseFit | Batched
 
 QUANTILES = ("Min", "25%", "Median", "75%", "Max")
 

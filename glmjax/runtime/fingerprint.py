@@ -35,7 +35,7 @@ def fingerprint(value: object) -> str:
     return digest.hexdigest()
 
 
-def _feed(digest: "hashlib._Hash", value: object, parents: tuple[int, ...]) -> None:
+def _feed(digest: hashlib._Hash, value: object, parents: tuple[int, ...]) -> None:
     digest.update(f"<{type(value).__name__}".encode())
     if isinstance(value, _PLAIN):
         digest.update(repr(value).encode())

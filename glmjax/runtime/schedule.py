@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -23,8 +23,7 @@ from .devices import Devices, read_devices, shard_tasks
 from .progress import Progress, read_progress
 from .threads import equal_slices, get_threads, shared_pool
 
-Result = TypeVar("Result")
-Work = Callable[[Any, Any], Result]  # of what all jobs share, and of one job
+type Work[Result] = Callable[[Any, Any], Result]  # of what all jobs share, and of one job
 
 _LARGEST_BUNDLE = 16  # jobs; a worker that dies loses no more
 _POLL = 0.2  # seconds between looks at the clock of the bar
@@ -49,7 +48,7 @@ def split(count: int, most: int, least: int = 1, width: int | None = None) -> li
     return equal_slices(count, max(n_slices, min(-(-n_slices // width) * width, count // least)))
 
 
-def run_here(
+def run_here[Result](
     work: Work[Result],
     shared: object,
     job: object,
@@ -74,7 +73,9 @@ def _for_other_threads(devices: Devices | None) -> Devices | None:
     return (current_device(),) if is_chosen and not devices else devices
 
 
-def _run_all(work: Work[Result], shared: object, jobs: list[object], **how: Any) -> list[Result]:
+def _run_all[Result](
+    work: Work[Result], shared: object, jobs: list[object], **how: Any
+) -> list[Result]:
     return [run_here(work, shared, job, **how) for job in jobs]
 
 
@@ -134,7 +135,7 @@ class Schedule:
         devices: Any = None,
         executor: Any = None,
         checkpoint: Any = None,
-    ) -> "Schedule":
+    ) -> Schedule:
         """For later work on a fit, which inherits only `progress` and `devices`.
 
         The fit's executor may have closed since, and its folder holds another job.
@@ -153,7 +154,7 @@ class Schedule:
         width = self.n_workers if self.checkpoint is None else _CHECKPOINT_WIDTH
         return split(count, most, least, width)
 
-    def map(
+    def map[Result](
         self,
         work: Work[Result],
         shared: object,
@@ -174,7 +175,7 @@ class Schedule:
             saved = Checkpoint(self.checkpoint, name, (work, shared, list(jobs)))
         return self._run(work, shared, jobs, saved, Progress(self.progress, name, len(jobs)))
 
-    def _workers(self, work: Work[Result], shared: object) -> remote.Workers:
+    def _workers[Result](self, work: Work[Result], shared: object) -> remote.Workers:
         if remote.leaves_process(self.executor):
             return remote.workers(self.executor, partial(_run_all, work, shared), self.n_workers)
         stop = threading.Event()
@@ -189,7 +190,7 @@ class Schedule:
             size = min(max(n_jobs // (4 * self.n_workers), 1), _LARGEST_BUNDLE)
         return [range(n_jobs)[first : first + size] for first in range(0, n_jobs, size)]
 
-    def _run(
+    def _run[Result](
         self,
         work: Work[Result],
         shared: object,

@@ -6,11 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import pairwise
 from numbers import Integral
-from typing import TypeVar
 
 from .limits import count_in, usable_cores
-
-Result = TypeVar("Result")
 
 _PIECE = 2**17  # values, which stay in the cache
 _LEAST_ROWS = 256  # in a piece, so that a transposed copy writes long runs
@@ -62,7 +59,9 @@ def equal_slices(count: int, n_slices: int) -> list[slice]:
     return [slice(first, last) for first, last in pairwise(ends)]
 
 
-def over_pieces(work: Callable[[slice], Result], n_rows: int, n_values: int) -> list[Result]:
+def over_pieces[Result](
+    work: Callable[[slice], Result], n_rows: int, n_values: int
+) -> list[Result]:
     """`work` on each of some slices that cover the rows of an array of `n_values`."""
     if n_values <= _PIECE:
         return [work(slice(n_rows))]
@@ -76,7 +75,7 @@ def over_pieces(work: Callable[[slice], Result], n_rows: int, n_values: int) -> 
     return [result for part in parts for result in part]
 
 
-def over_shares(work: Callable[[slice], Result], count: int, most: int) -> list[Result]:
+def over_shares[Result](work: Callable[[slice], Result], count: int, most: int) -> list[Result]:
     """`work` on equal shares of `count` items, one for each thread but `most` at most.
 
     The caller takes back each share that no thread has begun. It waits only for work that is

@@ -54,7 +54,7 @@ def choose(choice: Choice, grid: Grid, arrays: Any, n_blocks: Array) -> Array:
 
         margin, *data = jax.tree.map(cut, arrays)
         score, linear = least_squares(choice.has_constant, grid.basis, *data)
-        # A branch makes XLA store the scores, which jax 0.10 would work out again for each use.
+        # A branch makes XLA store the scores, and not work them out again for each use.
         picks = jax.lax.cond(
             first < n_blocks * choice.block,
             partial(_picks, choice, grid, margin),

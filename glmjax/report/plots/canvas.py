@@ -102,7 +102,7 @@ class Canvas:
         self.panels = self.panels * count if self.is_overlay else self.panels[:count]
         self._keys: dict[Any, dict[str, Any]] = {}
 
-    def apart(self) -> "Canvas":
+    def apart(self) -> Canvas:
         """This canvas, for panels that cannot be laid over each other."""
         if self.is_overlay:
             raise ValueError(f"ax: {len(self.panels)} panels are needed, but there is one")

@@ -10,13 +10,14 @@ import numpy as np
 from .._types import NDArray
 from ..fitting import STATUS_NAMES, Status, solve
 from ..problem.arrays import choose
+from ..problem.parameters import nearest_turn
 from ..runtime.schedule import split
 from . import percentiles
 from .arguments import Scheduling, Seed, read_count, read_level, read_schedule, read_seed
 from .base import BaseFit
 from .derived import Derived, Quantity
 from .estimable import undetermined_entries
-from .limits import clipped, limits, nearest_turn
+from .limits import clipped, limits
 from .matching import matchable, matched
 from .record import Record
 from .replicates import Job, run_replicates

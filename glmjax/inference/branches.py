@@ -16,7 +16,7 @@ from ..fitting.reparameterisation import linear_form
 from ..fitting.search.grid import grid_starts
 from ..fitting.search.space import SearchSpace
 from ..fitting.switching import symmetries
-from .limits import nearest_turn
+from ..problem.parameters import nearest_turn
 from .matching import matched
 from .measures import TINY
 from .walks import Walks

@@ -13,10 +13,9 @@ from .._types import Array, NDArray
 from ..fitting.information import variances
 from ..forking import refuse_if_forked
 from ..problem.function import explain
-from ..problem.parameters import Parameters
+from ..problem.parameters import Parameters, nearest_turn
 from ..settings import own_settings
 from .base import BaseFit
-from .limits import nearest_turn
 from .record import Record
 
 

@@ -4,17 +4,9 @@ import numpy as np
 
 from .._types import NDArray
 from ..core.tolerances import POSITIVE
-from ..problem.parameters import Parameters
+from ..problem.parameters import Parameters, nearest_turn
 
 _WHOLE_TURN = 1 - 1e-12  # of a period, allowing for the rounding of the bounds
-
-
-def nearest_turn(theta: NDArray, centre: NDArray, period: NDArray) -> NDArray:
-    """`theta` with each angle moved by whole periods to within half of one from `centre`."""
-    if not np.any(period):
-        return theta
-    turns = np.round((theta - centre) / np.where(period > 0, period, np.inf))
-    return theta - np.nan_to_num(turns) * period
 
 
 def _middle(parameters: Parameters, theta: NDArray) -> NDArray:

@@ -7,8 +7,8 @@ import numpy as np
 
 from .._types import NDArray
 from ..fitting.switching import Symmetry, symmetries
+from ..problem.parameters import nearest_turn
 from ..problem.problem import Problem
-from .limits import nearest_turn
 
 
 def matched(problem: Problem, theta: NDArray, runaway: NDArray) -> tuple[NDArray, NDArray]:

@@ -314,6 +314,6 @@ def degrees_of_freedom(problem: Problem, solution: Solution) -> NDArray:
     cost = np.where((penalty.l1 > 0) & is_idle, 0.0, cost)
     if not penalty.l2.any():
         return cost
-    scaled = np.sqrt(penalty.l2 * problem.total_weight[:, None])[..., None]
+    scaled = np.sqrt(problem.strengths[1])[..., None]
     scaled = scaled * unit_root(problem, solution)
     return cost - np.vecdot(penalty.matrix @ scaled if penalty.has_matrix else scaled, scaled)

@@ -10,9 +10,10 @@ from ..core.tolerances import POSITIVE
 from ..fitting import Solution, Status, solve
 from ..fitting.information import diagonal
 from ..fitting.records import take
+from ..problem.parameters import nearest_turn
 from ..problem.problem import Problem
 from . import measures
-from .limits import limits, nearest_turn, within_bounds
+from .limits import limits, within_bounds
 from .matching import matched, within_lobes
 from .replicates import pooled
 

@@ -59,6 +59,14 @@ def _commas(index: tuple[int, ...]) -> str:
     return ",".join(map(str, index))
 
 
+def nearest_turn(theta: NDArray, centre: NDArray, period: NDArray) -> NDArray:
+    """`theta` with each angle moved by whole periods to within half of one from `centre`."""
+    if not np.any(period):
+        return theta
+    turns = np.round((theta - centre) / np.where(period > 0, period, np.inf))
+    return theta - np.nan_to_num(turns) * period
+
+
 @dataclass(frozen=True, eq=False)
 class Parameters:
     """The family's shapes, then the predictor's parameters. Arrays are (members or 1, size).
@@ -108,8 +116,7 @@ class Parameters:
             return theta
         is_arc = (self.period > 0) & np.isfinite(lower)
         middle = (np.where(is_arc, lower, 0.0) + np.where(is_arc, upper, 0.0)) / 2
-        laps = np.round((middle - theta) / np.where(is_arc, self.period, np.inf))
-        return theta + laps * self.period
+        return nearest_turn(theta, middle, self.period * is_arc)
 
     def clipped(self, theta: NDArray) -> NDArray:
         """`theta`, for all members, within the bounds."""

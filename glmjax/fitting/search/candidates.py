@@ -11,7 +11,13 @@ from .roles import Role
 
 GRAIN = (1, 48, 11)  # points for each unit of resolution, in a grid of so many dimensions
 _MOST_POINTS = 8192
-_KNOTS = 65
+_SEQUENCE_POINTS = 4096  # in three dimensions or more; half as many for three plain ones
+_KNOTS = 65  # of an axis, between which it is linear
+_ANGLE, _FEW_PLACES, _MANY_PLACES, _MOST_CYCLES = 5, 4, 8, 128  # resolutions: see `Axis`
+_BEYOND = (0.03, 0.07, 0.15, 0.3)  # places outside x, as shares of its range
+_OUTSIDE = 3  # a size is tried from this much below the finest that x shows, to as much above
+_NEAR_BOUND = 10  # times those ends: a bound this near becomes the end
+_LEAST_RANGE = 30  # the ratio of the largest size tried to the smallest
 _PLAIN_NUMBERS = (0.1, 20.0)  # the sizes of a parameter without units
 
 
@@ -54,9 +60,9 @@ def make_axis(
     """`x` holds the values that the parameter meets; `is_centred` if some location shifts them."""
     lower, upper = bounds
     if period and np.isfinite(lower):
-        return Axis(np.array([lower, upper]), 5)
+        return Axis(np.array([lower, upper]), _ANGLE)
     if period:
-        return Axis(np.array([0.0, period]), 5, is_periodic=True)
+        return Axis(np.array([0.0, period]), _ANGLE, is_periodic=True)
     if role.radians and (wave := _wave_axis(role, np.unique(x), lower, upper)) is not None:
         return wave
     is_location = role.shift == "log" or (role.shift == "sub" and role.x_power == 1)
@@ -67,14 +73,25 @@ def make_axis(
         knots = midpoints(x) if is_change_point else _extended(places)
         knots = knots[(knots >= lower) & (knots <= upper)]
         if len(knots) > 2:
-            return Axis(knots, 4 if len(places) <= 32 else 8, is_stepped=is_change_point)
+            return Axis(
+                knots,
+                _FEW_PLACES if len(places) <= _KNOTS // 2 else _MANY_PLACES,
+                is_stepped=is_change_point,
+            )
     smallest, largest = _PLAIN_NUMBERS
     if role.x_power and len(places) > 1:
         reach = np.ptp(places) if is_centred else np.abs(places).max()
-        smallest, largest = sorted(np.array([np.diff(places).min() / 3, 3 * reach]) ** role.x_power)
+        smallest, largest = sorted(
+            np.array([np.diff(places).min() / _OUTSIDE, _OUTSIDE * reach]) ** role.x_power
+        )
     if role.y_power:
-        smallest, largest = smallest * y_size**role.y_power / 3, largest * y_size**role.y_power * 3
-    is_narrow = upper - lower <= max(10 * smallest, largest / 4, 4 * min(abs(lower), abs(upper)))
+        smallest, largest = (
+            smallest * y_size**role.y_power / _OUTSIDE,
+            largest * y_size**role.y_power * _OUTSIDE,
+        )
+    is_narrow = upper - lower <= max(
+        _NEAR_BOUND * smallest, largest / 4, 4 * min(abs(lower), abs(upper))
+    )
     if np.isfinite(upper - lower) and (is_narrow or is_location):
         return Axis(
             np.array([max(lower, (upper - lower) / 100) if lower == POSITIVE else lower, upper]), 1
@@ -99,7 +116,7 @@ def _wave_axis(role: Role, distinct: NDArray, lower: float, upper: float) -> Axi
     knots = knots[(knots >= lower) & (knots <= upper)]
     cycles = len(distinct) * len(knots) // len(rates)
     return (
-        Axis(knots, int(np.clip(2 ** (cycles.bit_length() - 2), 4, 128)))
+        Axis(knots, int(np.clip(2 ** (cycles.bit_length() - 2), _FEW_PLACES, _MOST_CYCLES)))
         if len(knots) > 2
         else None
     )
@@ -113,7 +130,7 @@ def _places(x: NDArray) -> NDArray:
 def _extended(places: NDArray) -> NDArray:
     """Evenly many between each two places, and some beyond both ends."""
     inner = np.interp(np.linspace(0, len(places) - 1, _KNOTS), np.arange(len(places)), places)
-    beyond = np.array([0.03, 0.07, 0.15, 0.3])
+    beyond = np.array(_BEYOND)
     if places[0] > 0 and np.median(places) < places[-1] / 5:  # spaced like doses
         factors = (places[-1] / places[0]) ** beyond
         return np.concatenate([places[0] / factors[::-1], inner, places[-1] * factors])
@@ -125,8 +142,8 @@ def _sizes(smallest: float, largest: float, lower: float, upper: float, count: i
     """Positive values within the bounds, in even ratios, out to any bound that is near."""
     if upper <= 0:
         return np.empty(0)
-    high = upper if upper < 10 * largest else max(largest, 30 * lower)
-    low = lower if lower > smallest / 10 else min(smallest, high / 30)
+    high = upper if upper < _NEAR_BOUND * largest else max(largest, _LEAST_RANGE * lower)
+    low = lower if lower > smallest / _NEAR_BOUND else min(smallest, high / _LEAST_RANGE)
     return np.geomspace(low, min(high, upper), count)
 
 
@@ -141,13 +158,9 @@ class Template(NamedTuple):
 def spread_points(resolutions: tuple[int, ...], periodic: tuple[bool, ...]) -> Template:
     """A grid in one or two dimensions, a Kronecker sequence in more."""
     d = len(resolutions)
-    count = (
-        GRAIN[d] ** d * np.prod(resolutions)
-        if d < len(GRAIN)
-        else 2048
-        if d == 3 and max(resolutions) <= 8
-        else 4096
-    )
+    count = _SEQUENCE_POINTS // (2 if d == 3 and max(resolutions) <= _MANY_PLACES else 1)
+    if d < len(GRAIN):
+        count = GRAIN[d] ** d * int(np.prod(resolutions))
     count = min(count, _MOST_POINTS)
     sides = np.array(resolutions) * (count / np.prod(resolutions, dtype=float)) ** (1 / max(d, 1))
     if d <= 2:

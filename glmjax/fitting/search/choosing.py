@@ -12,6 +12,7 @@ from .projection import WORST, least_squares
 
 _DOUBT = 0.1  # of the best score: how far a minimum's promise may be off
 _SAME = 1e-10  # relative difference of two scores, below which they are one curve's
+_TILT = 2**-50  # a few roundings for each candidate, so that a plateau has one minimum
 _LONG_VALLEY = 0.15  # of an axis; a nearer end polishes to the best candidate's optimum
 _TIE_BREAK = 1e-4  # the score's weight beside the place along a valley, less than a grid's step
 
@@ -59,7 +60,7 @@ def choose(choice: Choice, grid: Grid, arrays: Any, n_blocks: Array) -> Array:
             first < n_blocks * choice.block,
             partial(_picks, choice, grid, margin),
             lambda _: jnp.zeros((choice.block, n_picks), int),
-            score,
+            score * (1 + _TILT * jnp.arange(score.shape[1], dtype=float)),
         )
         values = [jnp.take_along_axis(beta, picks, 1, mode="clip") for beta in linear]
         return jnp.stack([picks.astype(float), *values], axis=-1)
@@ -89,7 +90,7 @@ def _picks(choice: Choice, grid: Grid, margin: Array, score: Array) -> Array:
     minima = jnp.where(is_worthy & (score < WORST / 2), score, jnp.inf)
 
     def next_best(last: Array, _: None) -> tuple[Array, Array]:
-        """Equal scores are taken for the same curve, so that a plateau has one minimum."""
+        """Equal scores are taken for the same curve."""
         following = jnp.where(minima > last * (1 + _SAME), minima, jnp.inf).min(1, keepdims=True)
         return following, jnp.where(last[:, 0] < jnp.inf, _place_of(last, score), -1)
 

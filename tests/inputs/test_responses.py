@@ -68,7 +68,7 @@ def test_a_binary_fit_says_which_class_it_models(rng, classes):
 @pytest.mark.parametrize("ratio", [0.0, 0.5, 1.0])
 def test_a_penalised_multinomial_is_scikit_learns(rng, n_classes, ratio):
     X, y = choices(rng, n_classes)
-    peer = LogisticRegression(alpha=0.03, l1_ratio=ratio, solver="saga", tol=1e-11, max_iter=10**5)
+    peer = LogisticRegression(alpha=2.7, l1_ratio=ratio, solver="saga", tol=1e-11, max_iter=10**5)
     fits = [
         gj.glm(X, labels, family="multinomial", penalty=gj.ElasticNet(0.03, ratio))
         for labels in (y, (y + 1) % n_classes)

@@ -1,8 +1,8 @@
 """The one driver: a few lanes work through a queue of tasks, so that none waits for a straggler.
 
 Each pass evaluates every lane's trial point, accepts or rejects it, and asks the direction for the
-next, so no lane waits on another's line search. A lane that finishes records its
-`Run` and takes the next task.
+next, so no lane waits on another's line search. A lane that finishes records its `Run` and takes
+the next task.
 """
 
 from enum import IntEnum

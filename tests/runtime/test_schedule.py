@@ -145,7 +145,10 @@ def test_without_tqdm_only_a_forced_bar_is_an_error(monkeypatch):
         Schedule(progress=True)
 
 
-def test_ctrl_c_stops_chunks_that_are_running():
+def test_ctrl_c_stops_chunks_that_are_running(request):
+    # A shell starts a background job with the signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     began, ended = [], threading.Event()
 
     def endless(_, job):

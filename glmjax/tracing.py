@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from jax.extend.core import ClosedJaxpr, JaxprEqn
 
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}  # new at every trace
+_INLINED = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}  # calls, and where their bodies are
 _ORDERS = 2  # of the rules that are listed: a rule that calls its own function has no last one
 
 # From an operation's name, operands and result, what is to stand for that result.
@@ -80,6 +81,34 @@ class Traced:
         arguments = [(a, False) for a in jax.tree.leaves(fixed)]
         arguments += [(a, True) for a in jax.tree.leaves(varied)]
         return _interpreted(self._closed, adjust, arguments)[0][0]
+
+    def operands(self, *arguments: PyTree) -> list[list[jax.Array]]:
+        """Of each of `operations`, and then the result alone. Under `jit`, only those that are
+        used cost anything."""
+        found: list[list[jax.Array]] = []
+
+        def run(closed: ClosedJaxpr, values: list[jax.Array]) -> list[jax.Array]:
+            jaxpr = closed.jaxpr
+            known = dict(
+                zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *values], strict=True)
+            )
+
+            def read(atoms: Any) -> list[jax.Array]:
+                return [a.val if isinstance(a, _core().Literal) else known[a] for a in atoms]
+
+            for equation in jaxpr.eqns:
+                primitive, inputs = equation.primitive, read(equation.invars)
+                if primitive.name in _INLINED:
+                    outputs = run(equation.params[_INLINED[primitive.name]], inputs)
+                else:
+                    found.append(inputs)
+                    outputs = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
+                    outputs = outputs if primitive.multiple_results else [outputs]
+                known |= zip(equation.outvars, outputs, strict=True)
+            return read(jaxpr.outvars)
+
+        result = run(self._closed, jax.tree.leaves(arguments))
+        return [*found, result]
 
     def __hash__(self) -> int:
         return self._hash
@@ -234,9 +263,8 @@ class _Listing:
             name, inputs = equation.primitive.name, read(equation.invars)
             if name in ("custom_jvp_call", "custom_vjp_call") and self.orders:
                 self.rules.append((len(self.operations), _rule(equation, self.orders - 1)))
-            if name in ("jit", "custom_jvp_call"):
-                body = equation.params["jaxpr" if name == "jit" else "call_jaxpr"]
-                outputs = self._inline(body, inputs)
+            if name in _INLINED:
+                outputs = self._inline(equation.params[_INLINED[name]], inputs)
             else:
                 outputs = list(map(self._variable, equation.outvars))
                 settings = tuple(_settings(equation.params, self.orders))

@@ -1,175 +1,136 @@
-"""How often the search misses the best optimum of a heavy SciPy multi-start.
+"""How often a fit with no start ends worse than one from the true parameters.
 
-    python benchmarks/search.py [--members 400] [--seed 1]
+    python benchmarks/search.py [--members 100] [--seed 1] [-k PATTERN]
 
-Each model is fitted ready-made and as a user would write it, with no start, to data that range
-from clear to barely tuned. A miss is a deviance over 0.01 above the best that SciPy finds from
-the true parameters and from 30 random starts.
+A miss is a deviance, over the dispersion, more than 0.01 above that of the better of two fits from
+the truth: glmjax's own, and SciPy's for the members that it is timed on. A spelling with bounds is
+fitted with them and without.
 """
 
 import argparse
+import re
+import time
 import warnings
-from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.optimize import minimize
+import search_models
+from jax.flatten_util import ravel_pytree
+from scipy.optimize import least_squares
 
 import glmjax as gj
 
-TURN, RATE, KAPPA = 2 * np.pi, (0, None), (0, 50)
-
-
-def tuning(x, baseline, gain, kappa, pref):
-    return baseline + gain * jnp.exp(kappa * (jnp.cos(x - pref) - 1))
-
-
-def two_peaks(x, baseline, gain1, kappa1, pref1, gain2, kappa2, pref2):
-    return tuning(x, baseline, gain1, kappa1, pref1) + tuning(x, 0, gain2, kappa2, pref2)
-
-
-def bump(x, baseline, gain, center, width):
-    return baseline + gain * jnp.exp(-((x - center) ** 2) / (2 * width**2))
-
-
-def hill(x, bottom, top, ic50, hill):
-    return bottom + (top - bottom) / (1 + (x / ic50) ** hill)
-
-
-def onset(x, baseline, gain, tau):
-    return baseline + gain * jnp.maximum(x - tau, 0) ** 2
-
-
-class Case(NamedTuple):
-    ready: gj.Model
-    own: Callable
-    x: np.ndarray
-    family: str
-    truth: list  # the range of each parameter; a list is drawn evenly in its logarithm
-    starts: list  # the same for SciPy's starts
-    bounds: dict = {}
-
-
-PEAK = [[0.5, 20], [0.5, 12], (0, TURN)]
-ANY_PEAK = [[0.5, 30], [0.3, 50], (0, TURN)]
-CASES = {
-    "tuning curve": Case(
-        gj.models.von_mises,
-        tuning,
-        np.tile(np.arange(12), 10) * TURN / 12,
-        "poisson",
-        [[0.2, 8], *PEAK],
-        [[0.2, 8], *ANY_PEAK],
-        {"baseline": RATE, "gain": RATE, "kappa": KAPPA},
-    ),
-    "bump": Case(
-        gj.models.gaussian_bump,
-        bump,
-        np.linspace(0, 200, 80),
-        "poisson",
-        [[0.5, 5], [3, 30], (20, 180), [4, 30]],
-        [[0.5, 5], [1, 30], (0, 200), [2, 60]],
-    ),
-    "double peak": Case(
-        gj.models.double_von_mises,
-        two_peaks,
-        np.tile(np.arange(24), 6) * TURN / 24,
-        "poisson",
-        [[0.5, 5], [3, 20], [1, 10], (0, TURN), [2, 10], [1, 10], (0, TURN)],
-        [[0.5, 5], *ANY_PEAK, *ANY_PEAK],
-        {"baseline": RATE, "gain1": RATE, "gain2": RATE, "kappa1": KAPPA, "kappa2": KAPPA},
-    ),
-    "Hill curve": Case(
-        gj.models.hill,
-        hill,
-        np.tile(np.geomspace(1, 3000, 8), 3),
-        "gaussian",
-        [(0, 5), (8, 30), [5, 600], [0.5, 4]],
-        [(0, 5), (5, 30), [1, 3000], [0.3, 10]],
-    ),
-    "onset": Case(
-        gj.models.onset,
-        onset,
-        np.arange(0.0, 60),
-        "poisson",
-        [[1, 10], [0.005, 0.2], (10, 45)],
-        [[1, 10], [0.002, 1], (0, 58)],
-    ),
-}
+TIMED = 10  # members that SciPy fits
 
 
 def draw(rng, ranges, count):
-    return np.column_stack(
-        [
-            np.exp(rng.uniform(*np.log(r), count))
-            if isinstance(r, list)
-            else rng.uniform(*r, count)
-            for r in ranges
-        ]
-    )
+    def one(ends):
+        shape = (count, *np.shape(ends[0]))
+        if isinstance(ends, list):
+            return np.exp(rng.uniform(*np.log(ends), shape))
+        return rng.uniform(*ends, shape)
+
+    return {name: one(ends) for name, ends in ranges.items()}
 
 
 def simulate(case, rng, members):
     truth = draw(rng, case.truth, members)
-    mean = np.asarray(case.own(case.x[:, None], *truth.T), float)
-    return truth, rng.poisson(mean) if case.family == "poisson" else rng.normal(mean)
-
-
-def scipy_best(case, truth, y, rng):
-    def deviance(scaled, scale, y):
-        mean = case.own(case.x, *(scaled * scale))
-        if case.family == "gaussian":
-            return ((y - mean) ** 2).sum()
-        terms = 2 * (jax.scipy.special.xlogy(y, y / jnp.maximum(mean, 1e-12) + (y == 0)) - y + mean)
-        return jnp.where(mean >= 0, terms, 1e6 * (1 - mean)).sum()
-
-    with_gradient = jax.jit(lambda *a: jnp.append(jax.grad(deviance)(*a), deviance(*a)))
-
-    def objective(*arguments):
-        both = np.asarray(with_gradient(*arguments))
-        return both[-1], both[:-1]
-
-    def lowest(start, y):
-        limits = [case.bounds.get(p.name, (None, None)) for p in case.ready.parameters]
-        scale = np.maximum(np.abs(start), 1e-3)
-        limits = [[b and b / s for b in pair] for pair, s in zip(limits, scale, strict=True)]
-        return minimize(objective, start / scale, (scale, y), "L-BFGS-B", True, bounds=limits).fun
-
     with jax.enable_x64(True):
-        return np.array(
-            [
-                np.nanmin([lowest(s, y) for s in [theta, *draw(rng, case.starts, 30)]])
-                for theta, y in zip(truth, y.T.astype(float), strict=True)
-            ]
-        )
+        mean = np.asarray(jax.jit(jax.vmap(lambda p: case.function(case.x, **p)))(truth)).T
+    if case.noise == "binomial":
+        return truth, rng.binomial(1, mean)
+    return truth, rng.poisson(mean) if case.noise == "poisson" else rng.normal(mean, case.noise)
 
 
-def our_fits(case, y):
-    options = {"bounds": case.bounds, "periodic": case.ready.periodic}
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", gj.FitWarning)
-        return [
-            gj.fit(case.ready, case.x, y, family=case.family),
-            gj.fit(case.own, case.x, y, family=case.family, **options),
-        ]
+def residuals(case, y, mean):
+    """Their squares sum to the deviance over the dispersion."""
+    if not isinstance(case.noise, str):
+        return (y - mean) / case.noise
+    xlogy = jax.scipy.special.xlogy
+    if case.noise == "binomial":
+        half = -xlogy(y, mean) - xlogy(1 - y, 1 - mean)
+    else:
+        half = xlogy(y, y) - xlogy(y, mean) - y + mean
+    return jnp.sign(y - mean) * jnp.sqrt(2 * jnp.where(mean > 0, half, 1e6) + 1e-12)
+
+
+def by_scipy(case, bounds, truth, y):
+    """The deviances of the first members, and the seconds for each, with a compiled Jacobian."""
+    with jax.enable_x64(True):
+        starts = [ravel_pytree({k: v[m] for k, v in truth.items()}) for m in range(TIMED)]
+        unravel = starts[0][1]
+
+        def errors(theta, y):
+            return residuals(case, y, case.function(case.x, **unravel(theta)))
+
+        def side(i, default):
+            ends = {name: bounds.get(name, (None, None))[i] for name in truth}
+            ends = {name: default if end is None else float(end) for name, end in ends.items()}
+            return ravel_pytree({k: np.full(v.shape[1:], ends[k]) for k, v in truth.items()})[0]
+
+        value, jacobian = jax.jit(errors), jax.jit(jax.jacfwd(errors))
+        options = {"bounds": (side(0, -np.inf), side(1, np.inf)), "x_scale": "jac"}
+
+        def fit(m):
+            def slopes(*arguments):
+                return np.nan_to_num(jacobian(*arguments))
+
+            own = (y[:, m].astype(float),)
+            return 2 * least_squares(value, starts[m][0], slopes, args=own, **options).cost
+
+        fit(0)
+        began = time.perf_counter()
+        return np.array([fit(m) for m in range(TIMED)]), (time.perf_counter() - began) / TIMED
+
+
+def measure(case, bounds, rng, members, has_peer):
+    """The misses, the first call's time, a warm one's, and SciPy's for all members."""
+    truth, y = simulate(case, rng, members)
+    is_gaussian = not isinstance(case.noise, str)
+    options = {"family": "gaussian" if is_gaussian else case.noise, "bounds": bounds}
+    times = []
+    for _ in range(1 + has_peer):
+        began = time.perf_counter()
+        fit = gj.fit(case.function, case.x, y, start=case.start, **options)
+        times.append(time.perf_counter() - began)
+    start = gj.each({name: np.moveaxis(values, 0, -1) for name, values in truth.items()})
+    unit = case.noise**2 if is_gaussian else 1
+    best = gj.fit(case.function, case.x, y, start=start, search=False, **options).deviance / unit
+    seconds = np.nan
+    if has_peer:
+        theirs, seconds = by_scipy(case, bounds, truth, y)
+        best[:TIMED] = np.fmin(best[:TIMED], theirs)
+    return np.sum(~(fit.deviance / unit <= best + 0.01)), times[0], times[-1], seconds * members
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--members", type=int, default=400)
+    parser.add_argument("--members", type=int, default=100, help="for each spelling")
     parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("-k", default="", help="only models whose name matches this pattern")
+    parser.add_argument("--untimed", action="store_true", help="count the misses alone")
     options = parser.parse_args()
-    print("| Model | Members | Missed, ready-made | Missed, user's own | SciPy missed ours |")
-    print("|---|---|---|---|---|")
-    for name, case in CASES.items():
-        rng = np.random.default_rng(options.seed)
-        truth, y = simulate(case, rng, options.members)
-        best = scipy_best(case, truth, y, rng)
-        ready, own = (fit.deviance - best for fit in our_fits(case, y))
-        counts = [np.sum(~(ready <= 0.01)), np.sum(~(own <= 0.01)), np.sum(ready < -0.01)]
-        print(f"| {name} | {options.members} | " + " | ".join(map(str, counts)) + " |", flush=True)
+    warnings.simplefilter("ignore")
+    for title in ("DEVELOPMENT", "HELD_OUT"):
+        print(
+            f"\n{title}\n\n| Model | Fits | Missed | Without bounds | First call | Warm | SciPy |"
+        )
+        print("|---" * 7 + "|")
+        for name, cases in getattr(search_models, title, {}).items():
+            if not re.search(options.k, name):
+                continue
+            rng, rows = np.random.default_rng(options.seed), []
+            for case in cases:
+                for bounds in [case.bounds, {}][: 1 + bool(case.bounds)]:
+                    has_peer = not rows and not options.untimed
+                    rows.append(
+                        (bool(bounds), *measure(case, bounds, rng, options.members, has_peer))
+                    )
+            missed = [sum(row[1] for row in rows), sum(row[1] for row in rows if not row[0])]
+            times = [f"{seconds:.2f} s" for seconds in rows[0][2:]]
+            cells = [name, len(rows) * options.members, *missed, *times]
+            print("| " + " | ".join(map(str, cells)) + " |", flush=True)
 
 
 if __name__ == "__main__":

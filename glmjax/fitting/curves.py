@@ -66,7 +66,7 @@ def unsearched(problem: Problem) -> NDArray:
 def _signs(problem: Problem, members: NDArray) -> NDArray:
     """For a parameter that only enters squared, that of its start, or else plus. 0 for the rest."""
     function = problem.curve.function
-    roles = find_roles(function, problem.link.name == "identity")
+    roles = find_roles(function)
     is_even = np.repeat([role.is_even for role in roles], function.sizes)
     known = problem.parameters.start if problem.warm_start is None else problem.warm_start
     return np.pad(is_even, (problem.n_auxiliary, 0)) * filled(pick(known, members), 1.0)

@@ -54,8 +54,7 @@ def examine(solver: Solver, members: NDArray, run: Run) -> Evidence:
 def _turns(problem: Problem) -> NDArray:
     """Each parameter's period, declared or seen in the function; infinite unless it is an angle."""
     function, period = problem.curve.function, problem.parameters.period
-    roles = find_roles(function, problem.link.name == "identity")
-    turns = [2 * np.pi / r.radians if r.radians and not r.x_power else np.inf for r in roles]
+    turns = [role.period for role in find_roles(function)]
     seen = np.concatenate([np.full(problem.n_auxiliary, np.inf), np.repeat(turns, function.sizes)])
     return np.where(period > 0, period, seen)
 

@@ -1,5 +1,7 @@
 """The search for a curve's global optimum: a grid of candidates, polished, then a wider look."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..._types import NDArray
@@ -10,7 +12,7 @@ from ...problem.problem import Problem
 from ..evidence import is_doubtful
 from ..records import join, take
 from ..solver import Run, Solver
-from ..starts import filled
+from ..starts import filled, plain_start
 from .explore import climb_change_points, explore
 from .grid import SAME_CELL, cells_between, grid_starts
 from .polish import Starts, improve, polish
@@ -21,6 +23,8 @@ _COARSE_ROWS = 2048  # cells of neighbouring rows, on which a long recording is 
 
 def search(solver: Solver, members: NDArray, given: NDArray, warm_starts: list[NDArray]) -> Run:
     """The best run of each member. `warm_starts` are tried first; NaN in them is filled in."""
+    if (in_use := _rows_in_use(solver.problem)) is not None:
+        return search(Solver(in_use), members, given, warm_starts)
     space = SearchSpace(solver.problem, given)
     if (coarse := _coarsened(solver.problem)) is None:
         return _search_rows(solver, space, members, warm_starts)
@@ -32,6 +36,18 @@ def search(solver: Solver, members: NDArray, given: NDArray, warm_starts: list[N
     if len(again := np.flatnonzero(is_unsure & ~solver.problem.is_silent[members])):
         best = improve(solver, members, best, grid_starts(space, members[again]))[0]
     return best
+
+
+def _rows_in_use(problem: Problem) -> Problem | None:
+    """Without those that every member leaves out, which must not set the candidates."""
+    curve, used = problem.curve, problem.observations.used.any(0)
+    if used.all() or not curve.function.is_rowwise:
+        return None
+    rows = np.flatnonzero(used)
+    if curve.cache.get("in use", (None,))[0] != (key := rows.tobytes()):
+        curve.cache["in use"] = key, curve.take_rows(rows)
+    observations = problem.observations.take_rows(rows)
+    return replace(problem, predictor=curve.cache["in use"][1], observations=observations)
 
 
 def _coarsened(problem: Problem) -> Problem | None:
@@ -60,4 +76,11 @@ def _search_rows(
             is_new &= ~(cells_between(space, theta, likeliest) < SAME_CELL)
         hinted.append(take(Starts(members, theta, likeliest), is_new))
     best = polish(solver, join([*hinted, starts]), may_stop_early=True)
+    # A grid that can be trusted has seen all that the plain start could lead to.
+    is_unsure = space.is_wide | space.is_opaque | bool(space.arrays) | (best.exit > Exit.MINIMUM)
+    if len(again := members[is_unsure & ~solver.problem.is_silent[members]]):
+        plain = Starts(
+            again, plain_start(solver.problem, again), likeliest[np.searchsorted(members, again)]
+        )
+        best = improve(solver, members, best, plain)[0]
     return climb_change_points(solver, space, members, explore(solver, space, members, best))

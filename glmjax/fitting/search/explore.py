@@ -7,7 +7,6 @@ from ...core.loop import Exit
 from ...problem.arrays import pick
 from ..records import join
 from ..solver import Run, Solver
-from .candidates import Axis, midpoints
 from .grid import INWARDS
 from .polish import Starts, improve, is_crawling
 from .projection import best_of_families
@@ -15,94 +14,107 @@ from .space import SearchSpace
 
 _ROUNDS, _PATIENCE = 12, 3  # at most, and in a row with no gain
 _OVERSHOOT = (-0.03, 1.1)  # of an axis's length, so that its very ends are drawn too
-_FAR_SHARE, _FAR_DECADES = 0.3, 3  # of a size's draws lie up to so far from what its units suggest
+_FAR_SHARE, _FAR_DECADES = 0.3, 3  # of a size's draws lie up to so far from what its gate suggests
 _APART = 0.15  # of an axis, or a cell if that is less: a candidate that is not the best over again
 _FAMILIES, _FAMILY_SIZE = 12, 48  # the candidates of a family redraw the same few parameters
 
 
 def explore(solver: Solver, space: SearchSpace, members: NDArray, best: Run) -> Run:
     """Redraw a few parameters at a time, until some rounds in a row have gained nothing."""
-    if not space.searched:
+    if not space.redrawn:
         return best
-    is_confined = space.is_confined
-    is_lost = (
-        (best.exit > Exit.STATIONARY)
-        & ~is_crawling(solver.problem, members, best)
-        & (not is_confined)
-    )
+    is_lost = (best.exit > Exit.STATIONARY) & ~is_crawling(solver.problem, members, best)
+    is_lost &= not space.is_confined
     patience = np.where(space.is_wide | (best.exit == Exit.INVALID), _PATIENCE, is_lost)
     patience[solver.problem.is_silent[members]] = 0
+    has_arrays = any(len(space.groups[k]) > 1 for k in space.redrawn)
     for number in range(_ROUNDS):
         if not (patience > 0).any():
             break
-        starts = [
-            _redrawn(space, alike, best.theta[np.searchsorted(members, alike)], number, is_confined)
-            for alike, _ in space.alike(members[patience > 0])
-        ]
+        rng, starts = np.random.default_rng(number), []
+        draws = [_by_neighbours(rng, space)] + (_by_index(rng, space) if has_arrays else [])
+        for alike, _ in space.alike(members[patience > 0]):
+            theta = best.theta[np.searchsorted(members, alike)]
+            starts.append(_redrawn(space, alike, theta, draws, np.random.default_rng(number)))
         best, has_gained = improve(solver, members, best, join(starts))
         patience = np.where(has_gained, _PATIENCE, patience - 1)
     return best
 
 
-def _draws(rng: np.random.Generator, axes: list[Axis], is_confined: bool) -> NDArray:
-    """(families, candidates, axes), NaN where a family keeps the best value so far."""
-    shape = (_FAMILIES, _FAMILY_SIZE)
-    columns = [axis(np.clip(rng.uniform(*_OVERSHOOT, shape), 0, 1)) for axis in axes]
-    for axis, values in zip(axes, columns, strict=True):
-        if axis.resolution <= 2 and not is_confined:  # a size, and not a place
-            decades = rng.uniform(-_FAR_DECADES, _FAR_DECADES, shape)
-            values *= 10 ** (decades * (rng.random(shape) < _FAR_SHARE))
-    # Parameters that belong together, such as a peak's width and place, are usually adjacent.
-    count = rng.choice([1, 2, 2, 2, 3, len(axes)], (_FAMILIES, 1, 1))
-    first = rng.integers(len(axes), size=(_FAMILIES, 1, 1))
-    return np.where(
-        (np.arange(len(axes)) - first) % len(axes) < count, np.stack(columns, -1), np.nan
-    )
+def _entries(space: SearchSpace) -> NDArray:
+    return np.concatenate([space.groups[k] for k in space.redrawn])
+
+
+def _shares(rng: np.random.Generator, n_entries: int) -> NDArray:
+    return np.clip(rng.uniform(*_OVERSHOOT, (_FAMILIES, _FAMILY_SIZE, n_entries)), 0, 1)
+
+
+def _by_neighbours(rng: np.random.Generator, space: SearchSpace) -> NDArray:
+    """(families, candidates, entries): shares of their axes, NaN for what keeps its best value.
+
+    Parameters that belong together, such as a peak's width and place, are usually adjacent.
+    """
+    size = len(_entries(space))
+    count = rng.choice([1, 2, 2, 2, 3, size], (_FAMILIES, 1, 1))
+    first = rng.integers(size, size=(_FAMILIES, 1, 1))
+    return np.where((np.arange(size) - first) % size < count, _shares(rng, size), np.nan)
+
+
+def _by_index(rng: np.random.Generator, space: SearchSpace) -> list[NDArray]:
+    """The same, with a family for each level or peak: the entries that have that index."""
+    sizes = [len(space.groups[k]) for k in space.redrawn]
+    index = np.concatenate([np.arange(size) if size > 1 else [-1] for size in sizes])
+    draws = []
+    for first in range(0, max(sizes), _FAMILIES):
+        own = (first + np.arange(_FAMILIES))[:, None, None] % max(sizes)
+        shares = np.where(index == own, _shares(rng, len(index)), np.nan)
+        if sum(size > 1 for size in sizes) > 1:  # some candidates move only a part of it
+            shares[rng.random(shares.shape) < 1 / 3] = np.nan
+        draws.append(shares)
+    return draws
 
 
 def _redrawn(
-    space: SearchSpace, alike: NDArray, theta: NDArray, number: int, is_confined: bool
+    space: SearchSpace,
+    alike: NDArray,
+    theta: NDArray,
+    draws: list[NDArray],
+    rng: np.random.Generator,
 ) -> Starts:
     """The best of each family, among candidates that are not the member's best over again."""
-    split, axes = space.problem.n_auxiliary, space.axes(alike[0])
-    entries = space.searched_entries
-    axes = [axis for k, axis in zip(space.searched, axes, strict=True) for _ in space.groups[k]]
-    draws = _draws(np.random.default_rng(number), axes, is_confined)
-    draws = np.clip(
-        draws, *[pick(bound, alike[:1])[0, entries] for bound in (space.lower, space.upper)]
-    )
-    (rows, working), bounds = space.data(alike), space.linear_bounds(alike)
-    found = []
+    split, entries, axes = space.problem.n_auxiliary, _entries(space), space.axes(alike[0])
+    axes = [axes[k] for k in space.redrawn for _ in space.groups[k]]
+    is_size = np.array([axis.resolution <= 2 and not axis.is_coupled for axis in axes])
+    is_size &= not (space.is_confined or space.is_opaque)
+    far = rng.uniform(-_FAR_DECADES, _FAR_DECADES, draws[0].shape)
+    far = 10 ** (far * (rng.random(far.shape) < _FAR_SHARE) * is_size * ~np.isnan(draws[0]))
+    limits = [pick(bound, alike[:1])[0] for bound in (space.lower, space.upper)]
+    (rows, working), bounds, found = space.data(alike), space.linear_bounds(alike), []
     for i, current in enumerate(np.nan_to_num(theta[:, split:])):
         own = np.array([i])
-        gaps = [
-            a.distance(draws[..., j], current[entries[j]]) / min(_APART * a.resolution, 1)
-            for j, a in enumerate(axes)
-        ]
-        thetas = np.tile(current, (_FAMILIES, _FAMILY_SIZE, 1))
-        thetas[..., entries] = np.where(np.isnan(draws), current[entries], draws)
-        data = (
-            pick(working.weight, own),
-            working.response[own],
-            [b if b is None else pick(b, own) for b in bounds],
-        )
-        is_new = (np.array(gaps) > 1).any(0)
-        found.append(
-            best_of_families(
-                space.curve.function,
-                tuple(space.linear.tolist()),
-                thetas,
-                is_new,
-                rows.inputs,
-                rows.scored,
-                *data,
-            )
-        )
-    start = np.repeat(theta, _FAMILIES, axis=0)
+        data = [pick(working.weight, own), working.response[own], [pick(b, own) for b in bounds]]
+        for shares in draws:
+            u = dict(zip(entries, shares.reshape(-1, len(entries)).T, strict=True))
+            thetas = space.candidates(alike[0], np.tile(current, (_FAMILIES * _FAMILY_SIZE, 1)), u)
+            thetas = thetas.reshape(_FAMILIES, _FAMILY_SIZE, -1)
+            if shares is draws[0]:
+                thetas[..., entries] *= far
+            thetas = np.clip(thetas, *limits)
+            gaps = [
+                axis.distance(thetas[..., j], current[j]) / min(_APART * axis.resolution, 1)
+                for j, axis in zip(entries, axes, strict=True)
+            ]
+            is_new, linear = (np.array(gaps) > 1).any(0), tuple(space.linear.tolist())
+            arguments = (thetas, is_new, rows.inputs, rows.scored, *data)
+            found.append(best_of_families(space.curve.function, linear, *arguments))
+    count = _FAMILIES * len(draws)
+    start = np.repeat(theta, count, axis=0)
     feasible = start.copy()
     start[:, split:] = np.concatenate([np.asarray(thetas) for thetas in found])
     feasible[:, space.nonlinear + split] = start[:, space.nonlinear + split]
-    return Starts(np.repeat(alike, _FAMILIES), start + INWARDS * (feasible - start), feasible)
+    is_usable = np.abs(feasible - start) < 1e3 * np.abs(start)  # or it would swamp the start
+    start += np.where(is_usable | (start == 0), INWARDS * (feasible - start), 0.0)
+    return Starts(np.repeat(alike, count), start, feasible)
 
 
 def climb_change_points(solver: Solver, space: SearchSpace, members: NDArray, best: Run) -> Run:
@@ -123,7 +135,7 @@ def climb_change_points(solver: Solver, space: SearchSpace, members: NDArray, be
 
 
 def _moved(space: SearchSpace, k: int, entry: int, alike: NDArray, theta: NDArray) -> Starts:
-    gaps = midpoints(space.inputs_of(k, alike[0]))
+    gaps = space.axes(alike[0])[k].knots
     reach = 2 ** np.arange(max(1, int(np.log2(len(gaps) / 16 + 1))))
     moves = np.concatenate([reach, -reach])
     places = np.interp(theta[:, entry], gaps, np.arange(len(gaps))).round().astype(int)

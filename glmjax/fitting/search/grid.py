@@ -21,6 +21,9 @@ INWARDS = 0.02  # of the way to a feasible point, so that a start is not on the 
 _MARGIN = 3.0  # of the loss at unit dispersion: the error of taking it as quadratic
 _MARGIN_DF = 4  # the same in squared errors, where the dispersion is estimated
 _BLOCK_SCORES, _MOST_BLOCK, _CALL_ROWS = 2**17, 64, 2**16  # a block's values and members; a call's
+_ARRAY_DIMENSIONS = 3  # that an array's entries count for, beside its first
+_OPAQUE_THINNING = 8  # a function with a loop or a solver is dear, and gets so many times fewer
+_MOST_DECADES = 50  # of a column's size, beyond which it is rescaled
 _MOST_CACHED = 16
 _MOST_PICKS = (1, 6, 6, 10, 16)  # by the number of parameters searched
 
@@ -45,7 +48,7 @@ def grid_starts(space: SearchSpace, members: NDArray, reach: NDArray | None = No
             laid = _lay_grid(space, alike[:1], rows)
             if len(cache) < _MOST_CACHED:
                 cache[key] = laid
-        thetas, grid = laid
+        thetas, units, grid = laid
         picks = _promising(space, alike, grid, working, n_picks, reach)
         theta = thetas[picks.candidate]
         theta[:, space.linear] = picks.linear
@@ -55,6 +58,8 @@ def grid_starts(space: SearchSpace, members: NDArray, reach: NDArray | None = No
                 grid.basis, picks.candidate, working.level[picks.member]
             )
             theta += INWARDS * (flat - theta)
+        for values in (theta, flat):
+            values[:, space.linear] /= units[picks.candidate]
         auxiliary = space.auxiliary[alike[picks.member]]
         found.append(
             Starts(alike[picks.member], np.hstack([auxiliary, theta]), np.hstack([auxiliary, flat]))
@@ -62,22 +67,38 @@ def grid_starts(space: SearchSpace, members: NDArray, reach: NDArray | None = No
     return join(found)
 
 
-def _lay_grid(space: SearchSpace, member: NDArray, rows: ScoredRows) -> tuple[NDArray, Grid]:
-    axes = space.axes(member[0])
+def _lay_grid(
+    space: SearchSpace, member: NDArray, rows: ScoredRows
+) -> tuple[NDArray, NDArray, Grid]:
+    """The candidates, the units of their linear parameters in the grid, and the grid."""
+    axes = [space.axes(member[0])[k] for k in space.searched]
+    resolutions, periodic = [a.resolution for a in axes], [a.is_periodic for a in axes]
+    n_more = _ARRAY_DIMENSIONS * bool(set(space.searched) & set(space.arrays))
+    thinning = _OPAQUE_THINNING if space.is_opaque else 1
     points, neighbours = spread_points(
-        tuple(a.resolution for a in axes), tuple(a.is_periodic for a in axes)
+        (*resolutions, *[1] * n_more), (*periodic, *[False] * n_more), thinning
     )
-    thetas = np.tile(pick(space.given, member), (len(points), 1))
-    for k, axis, u in zip(space.searched, axes, points.T, strict=True):
-        thetas[:, space.groups[k]] = filled(thetas[:, space.groups[k]], axis(u)[:, None])
+    given, rng = pick(space.given, member)[0], np.random.default_rng(0)
+    u = {
+        entry: rng.random(len(share)) if k in space.arrays else share  # levels start alike
+        for k, share in zip(space.searched, points.T, strict=False)
+        for entry in space.groups[k]
+        if np.isnan(given[entry])
+    }
+    thetas = space.candidates(member[0], np.tile(filled(given, 1.0), (len(points), 1)), u)
     thetas[:, space.linear] = 0.0
     basis = np.asarray(
         basis_of(
             space.curve.function, tuple(space.linear.tolist()), thetas, rows.inputs, rows.scored
         )
     )
-    depth = points[:, np.argmin([a.resolution for a in axes])] if len(axes) == 2 else None
-    return thetas, Grid(basis, neighbours, depth)
+    depth = points[:, np.argmin([a.resolution for a in axes])] if points.shape[1] == 2 else None
+    # A column such as exp(-rate x), for x in calendar years, is sound though its square is not.
+    sizes = np.nan_to_num(np.abs(basis[1:]).max(2), nan=1.0, posinf=1.0)
+    sizes[(np.abs(np.log10(sizes)) < _MOST_DECADES) | (sizes < np.finfo(float).tiny)] = 1.0
+    if (sizes != 1).any():
+        basis = np.concatenate([basis[:1], basis[1:] / sizes[:, :, None]])
+    return thetas, sizes.T, Grid(basis, neighbours, depth)
 
 
 def _promising(
@@ -134,7 +155,10 @@ def cells_between(space: SearchSpace, first: NDArray, second: NDArray) -> NDArra
     dimension, cells = len(space.searched), np.zeros(np.broadcast(first, second).shape[:-1])
     if dimension >= len(GRAIN) or len(space.given) > 1 or not space.curve.is_shared:
         return cells + np.inf
-    for k, axis in zip(space.searched, space.axes(0), strict=True):
+    axes = space.axes(0)
+    if any(axis.is_coupled for axis in axes.values()) or space.arrays:
+        return cells + np.inf
+    for k, axis in axes.items():
         for entry in space.groups[k] + space.problem.n_auxiliary:
             cells = np.maximum(cells, axis.distance(first[..., entry], second[..., entry]))
     return cells * GRAIN[dimension]

@@ -7,6 +7,7 @@ from ..problem.arrays import pick
 from ..problem.problem import Problem
 from .diagnosis import Evidence, status_of
 from .information import is_unknown
+from .log_scale import with_factors_in_logs
 from .probing import examine
 from .records import improved, join, take, updated
 from .search import search
@@ -24,7 +25,7 @@ def fit_curve(problem: Problem) -> Evidence:
     evidence = join([way(solver, chosen) for way, chosen in ways if len(chosen)])
     if 0 < follows.sum() < len(members):
         evidence = take(evidence, np.argsort(np.argsort(follows, kind="stable")))
-    return _with_absent_rows(problem, evidence)
+    return _with_absent_rows(problem, with_factors_in_logs(problem, evidence))
 
 
 def _search(solver: Solver, members: NDArray) -> Evidence:

@@ -29,6 +29,13 @@ def estimated(problem: Problem, members: NDArray, theta: NDArray) -> NDArray:
     return check.estimated(theta, *[pick(limit, members) for limit in limits])
 
 
+def loss_unit(problem: Problem, members: NDArray, run: Run) -> NDArray:
+    """The dispersion, roughly: twice the rise in the loss over one standard error."""
+    if not problem.family.estimates_dispersion:
+        return np.ones(len(members))
+    return np.minimum(problem.dispersion_guess[members], 2 * np.abs(run.loss) / problem.n_rows)
+
+
 def is_doubtful(run: Run) -> NDArray:
     """The runs that began, but have not plainly reached a regular optimum."""
     return ((run.exit != Exit.MINIMUM) | (run.is_regular == 0)) & (run.exit != Exit.INVALID)

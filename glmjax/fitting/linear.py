@@ -19,6 +19,7 @@ from .diagnosis import Evidence
 from .edge import settle_on_edge, with_edge
 from .evidence import at_face_value, estimated, information, is_doubtful, one_step_further
 from .information import inflation, inverse_root, spread, variances
+from .kinks import settle_on_kinks
 from .records import improved, join, take, updated
 from .solver import Run, Solver, is_stationary
 from .starts import neutral_start, regression_start, warm_or_plain_start
@@ -47,6 +48,7 @@ def _fit(problem: Problem, attempt: int) -> tuple[Evidence, _Growth | None]:
     """Attempt 0 takes the design as it is, 1 has it conditioned for all, 2 for this member."""
     solver, members = Solver(problem), np.arange(problem.n_members)
     run, on_edge = settle_on_edge(solver, members, _minimise(solver))
+    run = settle_on_kinks(solver, members, run)
     evidence, needs_a_look = at_face_value(problem, members, run), is_doubtful(run) | on_edge
     if problem.firth:  # collinear columns make its prior infinite
         needs_a_look |= run.exit == Exit.INVALID

@@ -14,13 +14,22 @@ from ..problem.arrays import pick
 from ..problem.problem import Problem
 from .diagnosis import Evidence
 from .edge import settle_on_edge, with_edge
-from .evidence import at_face_value, estimated, information, is_doubtful, one_step_further
+from .evidence import (
+    at_face_value,
+    estimated,
+    information,
+    is_doubtful,
+    loss_unit,
+    one_step_further,
+)
 from .information import diagonal, inflation, inverse_root, variances
+from .kinks import settle_on_kinks
 from .records import improved, take, updated
 from .search.polish import is_crawling
 from .search.roles import find_roles
 from .solver import Run, Solver, is_better, is_stationary
 
+_MOST_SADDLES, _BENT = 3, 1e-3  # in a row; and a negative curvature that no ridge has by rounding
 _MOST_TURNS = 1e3  # of an angle, which by then has lost three digits
 _NUDGE = (100, 200)  # times the change that rounding hides, and unequal so as to break a symmetry
 _REVIVED = 100  # times an idle angle's information, after that nudge
@@ -31,8 +40,9 @@ _PROBE_FACTOR, _DEAD_FACTOR = 2.0, 1e3  # the second for a parameter that no lon
 
 def examine(solver: Solver, members: NDArray, run: Run) -> Evidence:
     problem, turn = solver.problem, _turns(solver.problem)
-    run, on_edge = settle_on_edge(solver, members, _unwound(solver, members, run, turn))
-    run = _settled_on_kinks(solver, members, run)
+    run = _off_saddles(solver, members, _unwound(solver, members, run, turn))
+    run, on_edge = settle_on_edge(solver, members, run)
+    run = settle_on_kinks(solver, members, run)
     if problem.tolerance is not None:  # doubt may come of an early stop alone
         rough = np.flatnonzero(is_doubtful(run) & (run.exit == Exit.MINIMUM))
         run = updated(run, rough, solver.resume(members[rough], take(run, rough), damping=0.0))
@@ -76,20 +86,31 @@ def _unwound(solver: Solver, members: NDArray, run: Run, turn: NDArray) -> Run:
     return improved(run, spun, again, ~is_better(before, again))
 
 
-def _settled_on_kinks(solver: Solver, members: NDArray, run: Run) -> Run:
-    """A change point can rest on a value of x, where the gradient jumps across zero."""
-    is_kink = _change_points(solver.problem)
-    if not is_kink.any() or not len(stuck := np.flatnonzero(run.exit == Exit.STALLED)):
-        return run
-    held = solver.run(members[stuck], run.theta[stuck], held=is_kink)
-    released = solver.evaluate(members[stuck], held.theta, held.peak)
-    settled = held._replace(
-        steps=held.steps + run.steps[stuck],
-        active=held.active & ~is_kink,
-        root=released.root,
-        is_regular=released.is_regular,
-    )
-    return improved(run, stuck, settled, is_stationary(held))
+def _off_saddles(solver: Solver, members: NDArray, run: Run) -> Run:
+    """Go on along the Hessian's most negative curvature (Moré and Sorensen 1979).
+
+    No step does that where the gradient is zero, as it is for a filter of zeros that is squared.
+    """
+    for _ in range(_MOST_SADDLES if solver.problem.max_steps else 0):
+        if not len(chosen := np.flatnonzero(is_stationary(run) & is_doubtful(run))):
+            break
+        part = take(run, chosen)
+        scale = np.sqrt(np.abs(diagonal(part.hessian)))
+        scale = np.where(part.active, np.inf, np.where(scale > 0, scale, 1.0))
+        values, vectors = np.linalg.eigh(
+            np.nan_to_num(part.hessian / scale[:, None] / scale[:, :, None])
+        )
+        if not (is_saddle := values[:, 0] < -_BENT).any():
+            break
+        length = np.sqrt(loss_unit(solver.problem, members[chosen], part) / np.abs(values[:, 0]))
+        move = (length[:, None] * vectors[:, :, 0] / scale)[is_saddle]
+        chosen, part = chosen[is_saddle], take(part, is_saddle)
+        for side in (1, -1):
+            again = solver.resume(members[chosen], part._replace(theta=part.theta + side * move))
+            run = improved(run, chosen, again, is_better(again, take(run, chosen)))
+        if not is_better(take(run, chosen), part).any():
+            break
+    return run
 
 
 def _idle_angles(solver: Solver, members: NDArray, run: Run, is_angle: NDArray) -> NDArray:

@@ -9,7 +9,7 @@ import numpy as np
 from .._types import NDArray
 
 
-def take[Record: Any](record: Record, index: NDArray | slice | int) -> Record:
+def take[Record: Any](record: Record, index: NDArray | slice | int | tuple[NDArray, ...]) -> Record:
     return jax.tree.map(lambda array: array[index], record)
 
 

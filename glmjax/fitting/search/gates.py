@@ -119,7 +119,10 @@ class _Graph:
                 continue
             kind, last = found
             partners = tuple(i for i, reached in others.items() if last.outputs[0] in reached)
-            gate, terms = Gate(kind, operations.index(last), partners), own.intersection(step.inputs)
+            gate, terms = (
+                Gate(kind, operations.index(last), partners),
+                own.intersection(step.inputs),
+            )
             if kind is not Kind.PLACE or not any(terms & reached for reached in others.values()):
                 return gate
             shared = shared or gate

@@ -9,6 +9,7 @@ from ..._types import NDArray
 from ...core.loop import Exit
 from ...core.tolerances import EQUAL
 from ...problem.problem import Problem
+from ..evidence import loss_unit
 from ..records import improved, take, updated
 from ..solver import Run, Solver, is_better, is_stationary
 
@@ -32,10 +33,7 @@ def is_crawling(
     """Runs that have not come to rest, though they have long had `little` deviance to gain."""
     if not (is_late := ~is_stationary(run) & (run.steps >= _LATE)).any():
         return is_late
-    unit = 1.0
-    if problem.family.estimates_dispersion:
-        unit = np.minimum(problem.dispersion_guess[members], 2 * np.abs(run.loss) / problem.n_rows)
-    return is_late & (run.decrement < little * unit)
+    return is_late & (run.decrement < little * loss_unit(problem, members, run))
 
 
 def polish(solver: Solver, starts: Starts, may_stop_early: bool = False) -> Run:

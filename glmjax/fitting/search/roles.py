@@ -7,8 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ...problem.function import Function
-from ...problem.structure import LOOKUPS, MOVES
+from ...problem.structure import COMPARISONS, LOOKUPS, MOVES, reached_by
 from ...tracing import Traced
+
+_KINKS = COMPARISONS | {"abs", "sign", "rem", "reduce_max", "reduce_min", "sort", "scan", "cond"}
 
 
 class Role(NamedTuple):
@@ -67,3 +69,12 @@ def _period(traced: Traced, parameter: int) -> float:
         else:
             return math.inf
     return 2 * math.pi / min(radians) if radians and traced.result not in factors else math.inf
+
+
+@lru_cache(maxsize=64)
+def has_kinks(function: Function) -> bool:
+    """Whether its gradient may jump. A loop's or a branch's body is not looked into."""
+    traced = function.traced
+    fitted = reached_by(traced, range(len(function.shapes)))
+    steps = (step for step in traced.operations if fitted.intersection(step.inputs))
+    return any(step.name in _KINKS for step in steps)

@@ -180,11 +180,7 @@ class SearchSpace:
             theta[self.groups[k]] = filled(given[self.groups[k]], _typical(axes[k], 0.5))
         for k in self.searched:
             gate = gates[k]
-            if (
-                gate
-                and gate.kind in _CROSSINGS
-                and np.isinf(self._turn(k))
-            ):
+            if gate and gate.kind in _CROSSINGS and np.isinf(self._turn(k)):
                 moved = theta.copy()
                 for j in set(gate.partners) & set(self.searched) - set(self.arrays):
                     moved[self.groups[j]] = (

@@ -17,6 +17,7 @@ from .inference import (
     prediction,
     profile,
     rescaling,
+    rivals,
     simulation,
 )
 from .inference.base import BaseFit
@@ -38,6 +39,7 @@ class Fit(BaseFit):
         labels: The members' names, where `y` had column names.
     """
 
+    pvalues = property(rivals.pvalues)
     predict = prediction.predict
     confint = intervals.confint
     predict_interval = intervals.predict_interval

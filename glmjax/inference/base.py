@@ -156,13 +156,13 @@ class BaseFit:
         return np.where(np.isinf(df), special().ndtri(share), special().stdtrit(df, share))
 
     @property
-    def pvalues(self) -> Mapping[str, NDArray]:
-        """Wald tests against zero by name: on `wald_df` degrees of freedom."""
+    def wald_pvalues(self) -> NDArray:
+        """(members, size): Wald tests against zero, on `wald_df` degrees of freedom."""
         with np.errstate(all="ignore"):
             ratio = np.abs(self.estimates / self._stderr)
         df = self.wald_df[:, None]
         tail = np.where(np.isinf(df), special().ndtr(-ratio), special().stdtr(df, -ratio))
-        return self.by_name(2 * tail)
+        return 2 * tail
 
     @property
     def family_params(self) -> dict[str, NDArray]:

@@ -17,6 +17,7 @@ from ..fitting.search.grid import grid_starts
 from ..fitting.search.space import SearchSpace
 from ..fitting.switching import symmetries
 from ..problem.parameters import nearest_turn
+from ..problem.problem import Problem
 from .matching import matched
 from .measures import TINY
 from .walks import Walks
@@ -39,7 +40,7 @@ def outermost_limits(walks: Walks) -> NDArray:
         return limit
     space = SearchSpace(problem, unsearched(problem))
     may_search = _may_search(space)
-    owner, rivals = _rivals(walks, space, may_search and linear_form(problem) is None)
+    owner, rivals, _ = rival_optima(walks)
     # A search of two free peaks is slow, and would only find them exchanged.
     may_search &= all(len(symmetry.turning) for symmetry in symmetries(problem))
     # A search costs far more than a walk, and a quadratic profile with no rival has one branch.
@@ -74,6 +75,12 @@ def outermost_limits(walks: Walks) -> NDArray:
     return np.where(is_open, walks.room, limit)
 
 
+def n_trials(problem: Problem) -> float:
+    """Roughly how many unlike curves the search tries on the first member."""
+    space = SearchSpace(problem, unsearched(problem))
+    return space.n_unlike if _may_search(space) and linear_form(problem) is None else 1.0
+
+
 def _may_search(space: SearchSpace) -> bool:
     """A complete start stands in for a search only where one would be long and unsure."""
     problem = space.problem
@@ -98,11 +105,15 @@ def _nonquadratic(walks: Walks, space: SearchSpace) -> NDArray:
     return members[probes.member[~(np.abs(np.log(root / probes.quantile)) < _QUADRATIC)]]
 
 
-def _rivals(walks: Walks, space: SearchSpace, may_search: bool) -> tuple[NDArray, NDArray]:
-    """Accepted local optima that are other curves than the estimate: their members, and they."""
+def rival_optima(walks: Walks) -> tuple[NDArray, NDArray, NDArray]:
+    """Accepted local optima that are other curves than the estimate.
+
+    Each has its member's place among those of the walks, its parameters, and the root of its rise.
+    """
     problem, first = walks.problem, np.unique(walks.member, return_index=True)[1]
-    if not may_search or not space.searched:
-        return np.empty(0, int), np.empty((0, problem.parameters.size))
+    space = SearchSpace(problem, unsearched(problem))
+    if not _may_search(space) or not space.searched or linear_form(problem) is not None:
+        return np.empty(0, int), np.empty((0, problem.parameters.size)), np.empty(0)
     # Candidates are scored roughly, so those a standard error further down are polished too.
     reach = ((walks.quantile + 1) ** 2 * walks.dispersion / 2)[first]
     starts = grid_starts(space, np.arange(problem.n_members), reach)
@@ -111,7 +122,7 @@ def _rivals(walks: Walks, space: SearchSpace, may_search: bool) -> tuple[NDArray
     root, theta = walks.root(w, found), _as_estimate(walks, w, found.theta)
     kept = np.flatnonzero((root < walks.quantile[w]) & ~_is_same_curve(walks, w, theta))
     kept = kept[np.unique(np.c_[w, root.round(_SAME_OPTIMUM)][kept], axis=0, return_index=True)[1]]
-    return starts.member[kept], theta[kept]
+    return starts.member[kept], theta[kept], root[kept]
 
 
 def _as_estimate(walks: Walks, which: NDArray, theta: NDArray) -> NDArray:

@@ -23,6 +23,7 @@ from .covariance import as_fitted, cov_root
 from .limits import clipped, limits
 from .prediction import at, eta_at
 from .profile import profile_limits
+from .rivals import rivals_of
 from .scores import channel_jacobian
 
 _SIDES = np.array([-1.0, 1.0])
@@ -46,7 +47,8 @@ def confint(
     Args:
         level: The coverage.
         method: `"wald"`, or `"profile"` for the values that a likelihood ratio test accepts. By
-            default Wald's, but the profile for a member whose bound makes Wald's meaningless.
+            default Wald's, but the profile for a member whose bound or rival makes Wald's
+            meaningless. Where a constant fits too, a curve's shape could be anything.
         params: The names to give intervals for; by default all.
         **scheduling: `progress`, `devices`, `executor` or `checkpoint`, for profiles.
     """
@@ -59,22 +61,27 @@ def confint(
             ends = profile_limits(fit, quantile, entries, schedule)
         else:
             ends = _wald_limits(fit, quantile)
-        if method is None and (members := _needs_profile(fit)).any():
-            with contextlib.suppress(MissingFunction):
-                ends[members] = profile_limits(fit, quantile, entries, schedule, members)[members]
+        if method is None:
+            rivals = rivals_of(fit)
+            is_flat = rivals.constant > 1 - level
+            if (members := _is_held(fit) | ((rivals.rise < quantile**2) & ~is_flat)).any():
+                with contextlib.suppress(MissingFunction):
+                    found = profile_limits(fit, quantile, entries, schedule, members)
+                    ends[members] = found[members]
+            is_open = (rivals.is_idle & is_flat[:, None])[..., None]
+            ends = np.where(is_open, limits(fit.problem.parameters, fit.solution.theta), ends)
     intervals = fit.by_name(ends, has_ends=True)
     return intervals if names is None else {name: intervals[name] for name in names}
 
 
-def _needs_profile(fit: BaseFit) -> NDArray:
+def _is_held(fit: BaseFit) -> NDArray:
     """Members on a bound, where the likelihood of a curve is far from quadratic, and the
     information, which takes no account of the bound, may be singular."""
     problem, solution = fit.problem, fit.solution
     is_curved = not (problem.predictor.is_linear or first_order.is_large(problem))
     on_bound = solution.at_bound[:, problem.parameters.n_hidden :].any(1) & fit.has_errors
-    return (
-        on_bound & (solution.status == Status.BOUNDARY) & (is_curved | solution.undetermined.any(1))
-    )
+    on_bound &= solution.status == Status.BOUNDARY
+    return on_bound & (is_curved | solution.undetermined.any(1))
 
 
 def _wald_limits(fit: BaseFit, quantile: NDArray) -> NDArray:

@@ -10,6 +10,7 @@ from .._types import NDArray
 from ..inference.base import BaseFit
 from ..inference.intervals import confint
 from ..inference.record import ByName
+from ..inference.rivals import pvalues
 from ..problem.arrays import choose
 from .members import Result
 from .review import concerns
@@ -56,7 +57,7 @@ def _parameters(fit: BaseFit, level: float) -> Any:
         "se": fit.stderr,
         "lower": interval[..., 0],
         "upper": interval[..., 1],
-        "pvalue": stacked(fit, fit.pvalues),
+        "pvalue": stacked(fit, pvalues(fit)),
         "at_bound": stacked(fit, fit.at_bound),
         "runaway": stacked(fit, fit.runaway),
         "status": fit.status,

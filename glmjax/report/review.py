@@ -14,6 +14,7 @@ from ..inference.base import BaseFit
 from ..inference.dispersion import can_be_overdispersed, exceeds_family
 from ..inference.misfit import LACK_OF_FIT, Misfit
 from ..inference.prediction import predict
+from ..inference.rivals import LEVEL, rivals_of
 from ..inference.sandwich import HAC, Cluster, group_totals
 from ..problem.absent import MissingFunction
 from ..runtime.schedule import split
@@ -56,7 +57,7 @@ def concerns(fit: BaseFit) -> list[Concern]:
         inputs = None if fit.problem.predictor.is_linear else read_inputs(fit)
         if inputs is not None and not fit.problem.family.is_categorical:
             found += [*_hidden_peaks(inputs), *_outlying_locations(inputs)]
-    found += [dependent(fit), *_wrong_means(fit), overdispersed(fit)]
+    found += [*_contested(fit), dependent(fit), *_wrong_means(fit), overdispersed(fit)]
     return [concern for concern in found if len(concern.members)]
 
 
@@ -89,6 +90,23 @@ def _of_status(fit: BaseFit, status: Status) -> Concern:
 def _worst_first(is_flagged: NDArray, size: NDArray) -> NDArray:
     members = np.flatnonzero(is_flagged)
     return members[np.argsort(-size[members], kind="stable")]
+
+
+def _contested(fit: BaseFit) -> list[Concern]:
+    rivals = rivals_of(fit)
+    is_flat = rivals.constant > 1 - LEVEL
+    return [
+        Concern(
+            "rival optimum",
+            _worst_first((rivals.rise < fit.quantile(LEVEL) ** 2) & ~is_flat, -rivals.rise),
+            lambda m: f"another fits within {number(rivals.rise[m], 2)} in scaled deviance",
+        ),
+        Concern(
+            "nearly flat",
+            _worst_first(is_flat, rivals.constant),
+            lambda m: f"a constant fits nearly as well (p = {number(rivals.constant[m], 2)})",
+        ),
+    ]
 
 
 def _misfit(fit: BaseFit) -> Misfit | None:

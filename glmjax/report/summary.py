@@ -8,6 +8,7 @@ from .._types import NDArray
 from ..document import Note, Summary, Table, count, label, number, p_value, stars
 from ..fitting import STATUS_NAMES, Status
 from ..formulas.encoding import Encoding
+from ..inference import rivals
 from ..inference.base import BaseFit
 from ..inference.dispersion import can_be_overdispersed
 from ..inference.sandwich import Cluster, is_robust
@@ -168,7 +169,7 @@ def _single(fit: BaseFit) -> Blocks:
 def _coefficients(fit: BaseFit) -> Table:
     solution, parameters, rows = fit.solution, fit.problem.parameters, []
     unit = "cluster" if isinstance(fit.cov_kind, Cluster) else "row"
-    pvalues, is_glm = fit.pvalues, fit.problem.predictor.is_linear
+    pvalues, is_glm = rivals.pvalues(fit), fit.problem.predictor.is_linear
     for j, name, estimate, se in zip(_shown(fit), fit.names, fit.coef, fit.stderr, strict=False):
         remarks = {
             "fixed": parameters.is_fixed[0, j],

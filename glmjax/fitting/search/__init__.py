@@ -68,6 +68,9 @@ def _search_rows(
     with solver.compiling():
         starts = grid_starts(space, members)
     likeliest = starts.theta[np.unique(starts.member, return_index=True)[1]]
+    if solver.problem.warm_start is None:  # the first of equal optima stays: prefer positive ones
+        signs = starts.theta[:, space.searched_entries + solver.problem.n_auxiliary] < 0
+        starts = take(starts, np.argsort(signs.sum(1), kind="stable"))
     hinted = []
     for warm_start in warm_starts:
         theta = filled(pick(warm_start, members), likeliest)

@@ -112,6 +112,13 @@ class SearchSpace:
         is_large = len(self.searched_entries) > (3 if self.is_confined else 2)
         return is_large or has_arrays or is_blind or kinds.count(Kind.WAVE) > 1
 
+    @property
+    def n_unlike(self) -> float:
+        """The product of the cycles and the places that the axes resolve. Angles and sizes count
+        once, since their candidates all resemble each other."""
+        axes = [self.axes(0)[k] for k in self.searched if np.isinf(self._turn(k))]
+        return float(np.prod([axis.resolution for axis in axes if axis.resolution > 2]))
+
     def alike(self, members: NDArray) -> Iterator[tuple[NDArray, Any]]:
         """Members that have the same candidates, with all that those depend on."""
         parts = [pick(p[:, self.nonlinear], members) for p in (self.given, self.lower, self.upper)]

@@ -317,7 +317,7 @@ jax.tree_util.register_pytree_node(  # so that a jitted function can take it
 )
 
 
-def _is_ready_made(model: Model) -> bool:
+def is_ready_made(model: Model) -> bool:
     return getattr(models, model.name, None) is model
 
 
@@ -327,7 +327,7 @@ def _freeze(
     shapes = tuple((name, index.shape) for name, index in layout.groups.items())
     forms = tuple(jax.ShapeDtypeStruct(values.shape[1:], values.dtype) for values in inputs)
     # A user's function may have changed since its last call, and a ready-made one cannot.
-    trace = _trace_once if _is_ready_made(model) else _trace
+    trace = _trace_once if is_ready_made(model) else _trace
     return trace(model, shapes, reading, forms, n_predictors)
 
 
@@ -376,7 +376,7 @@ def read_curve(
 ) -> Curve:
     """Bind `model` to a checked copy of `x`. `shapes` are those of any array parameters."""
     entries, errors, function_given = _entries(x), [], model.function
-    if not _is_ready_made(model):
+    if not is_ready_made(model):
         model = replace(model, function=keep(model.function), start=keep(model.start))
     names = [parameter.name for parameter in model.parameters]
     if not names:

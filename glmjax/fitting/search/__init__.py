@@ -7,6 +7,7 @@ import numpy as np
 from ..._types import NDArray
 from ...core.loop import Exit
 from ...problem.arrays import pick
+from ...problem.curve import is_ready_made
 from ...problem.pooling import nearby_rows
 from ...problem.problem import Problem
 from ..evidence import is_doubtful
@@ -79,9 +80,11 @@ def _search_rows(
             is_new &= ~(cells_between(space, theta, likeliest) < SAME_CELL)
         hinted.append(take(Starts(members, theta, likeliest), is_new))
     best = polish(solver, join([*hinted, starts]), may_stop_early=True)
-    # A grid that can be trusted has seen all that the plain start could lead to.
-    is_unsure = space.is_wide | space.is_opaque | bool(space.arrays) | (best.exit > Exit.MINIMUM)
-    if len(again := members[is_unsure & ~solver.problem.is_silent[members]]):
+    # The plain start comes last, and a refit has had a better one in its warm start.
+    is_new = not (solver.problem.warm_start is not None or is_ready_made(space.curve.model))
+    if len(
+        again := members[(is_new | (best.exit > Exit.MINIMUM)) & ~solver.problem.is_silent[members]]
+    ):
         plain = Starts(
             again, plain_start(solver.problem, again), likeliest[np.searchsorted(members, again)]
         )

@@ -15,7 +15,7 @@ from .gates import Gates, Kind, Target
 _KNOTS = 65  # of an axis, between which it is linear
 _TARGETS = 96  # that one call solves for
 _MOST_ROWS = 8192  # at which gates are evaluated, unless a change point needs every gap
-_ANGLE, _FEW_PLACES, _MANY_PLACES, _MOST_CYCLES = 5, 4, 8, 128  # resolutions: see `Axis`
+_RAMP, _ANGLE, _FEW_PLACES, _MANY_PLACES, _MOST_CYCLES = 3, 5, 4, 8, 128  # resolutions: see `Axis`
 _BEYOND = np.array([0.03, 0.07, 0.15, 0.3])  # places outside x, as shares of its range
 _LEAST_SPREAD = 0.2  # of an exponential's argument over all rows, where it is nearly straight
 _MOST_STEP = 10  # of that argument between neighbouring rows, where it is a step or a spike
@@ -90,6 +90,19 @@ class Reading(NamedTuple):
 
 def gate_axis(gauge: Gauge, k: int, theta: NDArray, y_size: float) -> Axis | None:
     """Without regard to bounds. None where the gate tells nothing."""
+    axis, gate = _axis(gauge, k, theta, y_size), gauge.found.by_parameter[k]
+    if (
+        axis
+        and gate
+        and gate.is_ramp
+        and gate.kind in (Kind.PLACE, Kind.OCTAVE)
+        and not axis.is_stepped
+    ):
+        return axis._replace(resolution=min(axis.resolution, _RAMP))
+    return axis
+
+
+def _axis(gauge: Gauge, k: int, theta: NDArray, y_size: float) -> Axis | None:
     if (reading := gauge.read(k, theta)) is None:
         return None
     kind, idle, base, term, places = reading

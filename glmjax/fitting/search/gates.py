@@ -25,6 +25,7 @@ from .roles import scalars
 # Loops and solvers may never return at the absurd values that a gate is evaluated at.
 _OPAQUE = {"scan", "while", "cond", "custom_vjp_call", "custom_linear_solve", "pure_callback"}
 _OPAQUE |= {"conv_general_dilated", "fft", "remat", "remat2", "checkpoint", "closed_call"}
+_RAMPS = {"logistic", "tanh", "erf", "erfc", "atan", "exp"}
 _LOGS = {"log", "log2"}
 _LOG_RANGE, _HALVINGS = 690.0, 52  # a parameter's size is sought within e^±690, to 12 digits
 
@@ -45,6 +46,7 @@ class Gate(NamedTuple):
     kind: Kind
     operation: int  # its place among the function's; one past the last for the result
     partners: tuple[int, ...]  # the other parameters that it depends on
+    is_ramp: bool = False  # it goes straight into a rising function, so a rough place will do
 
 
 class Gates(NamedTuple):
@@ -119,10 +121,9 @@ class _Graph:
                 continue
             kind, last = found
             partners = tuple(i for i, reached in others.items() if last.outputs[0] in reached)
-            gate, terms = (
-                Gate(kind, operations.index(last), partners),
-                own.intersection(step.inputs),
-            )
+            user, terms = self._user(last.outputs[0]), own.intersection(step.inputs)
+            is_ramp = last.name not in COMPARISONS and user is not None and user.name in _RAMPS
+            gate = Gate(kind, operations.index(last), partners, is_ramp)
             if kind is not Kind.PLACE or not any(terms & reached for reached in others.values()):
                 return gate
             shared = shared or gate
@@ -157,8 +158,10 @@ class _Graph:
         name = "" if is_comparison or user is None else user.name
         if user is not None and name == "pow":
             is_exponent = user.inputs[0] not in own
-            is_whole = self.numbers.get(user.inputs[1], 0.5) % 1 == 0
-            name = "exp" if is_exponent else "integer_pow" if is_whole else name
+            power = self.numbers.get(user.inputs[1], 0.5)
+            name = "exp" if is_exponent else "square" if power > 0 and power % 1 == 0 else name
+        elif user is not None and name == "integer_pow" and int(dict(user.settings)["y"]) < 0:
+            name = "pow"
         is_pole = name in _LOGS | {"div", "sqrt", "rsqrt", "pow"}
         if term in self.varying:
             if has_partner or name in TRANSCENDENTALS or self.numbers.get(rest) == 0:

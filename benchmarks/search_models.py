@@ -362,3 +362,187 @@ DEVELOPMENT = {
         ),
     ],
 }
+
+
+def theta_rhythm(lag, a, tau, depth, period, burst):
+    rhythm = 1 + depth * jnp.cos(TURN * lag / period)
+    return a * rhythm * jnp.exp(-lag / tau) + burst * jnp.exp(-((lag / 15) ** 2))
+
+
+def size_tuning(d, base, kc, wc, ks, ws):
+    return base + kc * erf(d / wc) ** 2 / (1 + ks * erf(d / ws) ** 2)
+
+
+def spot(x, background, photons, x0, y0, sx, sy):
+    z = ((x[:, 0] - x0) / sx) ** 2 + ((x[:, 1] - y0) / sy) ** 2
+    return background + photons / (TURN * sx * sy) * jnp.exp(-z / 2)
+
+
+def speed_tuning(s, b, a, pref, sigma, s0):
+    return b + a * jnp.exp(-(jnp.log((s + s0) / (pref + s0)) ** 2) / (2 * sigma**2))
+
+
+def gompertz(t, top, rate, lag):
+    return top * jnp.exp(-jnp.exp(rate * np.e / top * (lag - t) + 1))
+
+
+def synaptic_current(t, a, onset, rise, decay):
+    since = jnp.maximum(t - onset, 0)
+    return a * (jnp.exp(-since / decay) - jnp.exp(-since / rise))
+
+
+def aperiodic_and_peak(f, offset, knee, exponent, height, centre, width):
+    peak = height * jnp.exp(-((f - centre) ** 2) / (2 * width**2))
+    return offset - jnp.log10(knee + f**exponent) + peak
+
+
+# These were written once the search was finished.
+HELD_OUT = {
+    "Theta rhythm of an autocorrelogram": [
+        Case(
+            theta_rhythm,
+            np.arange(2.5, 600, 5),
+            {
+                "a": (20, 60),
+                "tau": (250, 700),
+                "depth": (0.3, 0.8),
+                "period": (100, 170),
+                "burst": (10, 60),
+            },
+            "poisson",
+            {"depth": (0, 1), "period": (60, 300), "tau": RATE},
+        ),
+    ],
+    "Size tuning (ratio of Gaussians)": [
+        Case(
+            size_tuning,
+            tile(np.geomspace(0.1, 20, 10), 10),
+            {"base": (1, 4), "kc": (30, 80), "wc": (0.4, 1), "ks": (0.5, 3), "ws": (2, 5)},
+            "poisson",
+            {"ks": RATE, "wc": RATE, "ws": RATE},
+        ),
+    ],
+    "Single-molecule spot": [
+        Case(
+            spot,
+            plane(0, 1000e-9, 11),
+            {
+                "background": (3, 10),
+                "photons": (5e-12, 2e-11),
+                "x0": (3e-7, 7e-7),
+                "y0": (3e-7, 7e-7),
+                "sx": (1e-7, 1.8e-7),
+                "sy": (1e-7, 1.8e-7),
+            },
+            "poisson",
+            {"x0": (0, 1e-6), "y0": (0, 1e-6), "sx": RATE, "sy": RATE},
+        ),
+    ],
+    "Speed tuning in MT": [
+        Case(
+            speed_tuning,
+            tile([0, 0.5, 1, 2, 4, 8, 16, 32, 64], 12),
+            {"b": (1, 5), "a": (20, 50), "pref": [2, 20], "sigma": (0.7, 1.4), "s0": (0.2, 1)},
+            "poisson",
+            {"pref": (0, 100), "sigma": (0.1, 10), "s0": (0.01, 10)},
+        ),
+    ],
+    "Gompertz growth": [
+        Case(
+            gompertz,
+            np.arange(0, 48, 1.0),
+            {"top": (0.8, 2), "rate": (0.08, 0.3), "lag": (4, 15)},
+            0.04,
+            {"top": RATE},
+        ),
+        Case(
+            gompertz,
+            3600 * np.arange(0, 48, 1.0),
+            {"top": (8e8, 2e9), "rate": (2e4, 8e4), "lag": (15e3, 54e3)},
+            4e7,
+        ),
+    ],
+    "Substrate inhibition": [
+        Case(
+            lambda s, vmax, km, ki: vmax * s / (km + s * (1 + s / ki)),
+            tile(np.geomspace(1e-6, 1e-2, 12), 3),
+            {"vmax": (80, 120), "km": [1e-5, 1e-4], "ki": [5e-4, 5e-3]},
+            2.0,
+            {"km": RATE, "ki": RATE},
+        ),
+    ],
+    "Channel activation": [
+        Case(
+            lambda v, g, reversal, half, k: g * (v - reversal) / (1 + jnp.exp((half - v) / k)),
+            np.arange(-80, 61, 5.0),
+            {"g": (5, 20), "reversal": (35, 60), "half": (-40, -15), "k": (4, 9)},
+            15.0,
+            {"k": (0.5, 30)},
+        ),
+        Case(
+            lambda v, g, reversal, half, z: (
+                g * (v - reversal) / (1 + jnp.exp(z * 96485 * (half - v) / (8.314 * 295)))
+            ),
+            np.arange(-80, 61, 5.0) / 1e3,
+            {"g": (5e-9, 2e-8), "reversal": (0.035, 0.06), "half": (-0.04, -0.015), "z": (3, 6)},
+            15e-12,
+        ),
+    ],
+    "Synaptic current": [
+        Case(
+            synaptic_current,
+            np.arange(0, 60, 0.25),
+            {"a": (-80, -30), "onset": (5, 20), "rise": (0.4, 1.5), "decay": (4, 12)},
+            2.0,
+            {"rise": (0.05, 3), "decay": (3, 50)},
+        ),
+    ],
+    "Power spectrum with a peak": [
+        Case(
+            aperiodic_and_peak,
+            np.arange(1, 60, 0.5),
+            {
+                "offset": (1, 3),
+                "knee": [5, 100],
+                "exponent": (1.5, 2.5),
+                "height": (0.4, 1),
+                "centre": (6, 30),
+                "width": (1, 3),
+            },
+            0.06,
+            {"knee": RATE, "height": RATE, "centre": (1, 60), "width": (0.5, 8)},
+        ),
+    ],
+    "Circadian rhythm": [
+        Case(
+            lambda t, mesor, amplitude, period, peak: (
+                mesor + amplitude * jnp.cos(TURN * (t - peak) / period)
+            ),
+            np.sort(rng.uniform(0, 120, 90)),
+            {"mesor": (36, 38), "amplitude": (0.5, 1), "period": (21, 27), "peak": (0, 24)},
+            0.25,
+            {"period": (12, 36)},
+        ),
+    ],
+    "Delay discounting": [
+        Case(
+            lambda x, log_k, beta: jax.nn.sigmoid(
+                beta * (x[:, 0] / (1 + jnp.exp(log_k) * x[:, 1]) - 20)
+            ),
+            np.column_stack([rng.uniform(21, 80, 300), rng.choice([1, 7, 30, 90, 180], 300)]),
+            {"log_k": (-5, -2), "beta": (0.1, 0.5)},
+            "binomial",
+            {"beta": (0, 10)},
+        ),
+    ],
+    "A field in each of three rooms": [
+        Case(
+            lambda x, b, g, c, w: bump(x[:, 0] - c[x[:, 1].astype(int)], b, g, w),
+            np.column_stack([tile(TRACK, 3), np.repeat(np.arange(3), len(TRACK))]),
+            PEAK | {"c": ([20] * 3, [180] * 3), "w": [5, 20]},
+            "poisson",
+            {"c": (0, 200)},
+            {"c": np.zeros(3)},
+        ),
+    ],
+}

@@ -117,7 +117,12 @@ def _axis(gauge: Gauge, k: int, theta: NDArray, y_size: float) -> Axis | None:
         return _of_sizes(roots(np.append(levels, -levels), *rows))
 
     if kind is Kind.HEIGHT:
-        return sized(*np.multiply(_HEIGHTS, y_size))
+        # Another parameter may carry the size of y, and leave this one a plain number.
+        axis, plain = (
+            sized(*np.multiply(_HEIGHTS, y_size)),
+            blind_axis(-np.inf, np.inf, (1, 1), True),
+        )
+        return axis and Axis(np.union1d(axis.knots, plain.knots[::2]), 2)
     if kind is Kind.PLACE:
         return _place_axis(gauge, k, reading, roots)
     if kind in (Kind.OCTAVE, Kind.BALANCE, Kind.POWER):

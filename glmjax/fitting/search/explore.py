@@ -25,10 +25,12 @@ def explore(solver: Solver, space: SearchSpace, members: NDArray, best: Run) -> 
         return best
     is_lost = (best.exit > Exit.STATIONARY) & ~is_crawling(solver.problem, members, best)
     is_lost &= not space.is_confined
-    patience = np.where(space.is_wide | (best.exit == Exit.INVALID), _PATIENCE, is_lost)
+    # A family has too few candidates to visit every cycle of a frequency in one round.
+    most = _PATIENCE * (1 + space.has_waves)
+    patience = np.where(space.is_wide | (best.exit == Exit.INVALID), most, is_lost)
     patience[solver.problem.is_silent[members]] = 0
     has_arrays = any(len(space.groups[k]) > 1 for k in space.redrawn)
-    for number in range(_ROUNDS):
+    for number in range(_ROUNDS + most):
         if not (patience > 0).any():
             break
         rng, starts = np.random.default_rng(number), []
@@ -37,7 +39,7 @@ def explore(solver: Solver, space: SearchSpace, members: NDArray, best: Run) -> 
             theta = best.theta[np.searchsorted(members, alike)]
             starts.append(_redrawn(space, alike, theta, draws, np.random.default_rng(number)))
         best, has_gained = improve(solver, members, best, join(starts))
-        patience = np.where(has_gained, _PATIENCE, patience - 1)
+        patience = np.where(has_gained, most, patience - 1)
     return best
 
 

@@ -167,7 +167,12 @@ class _Graph:
             if has_partner or name in TRANSCENDENTALS or self.numbers.get(rest) == 0:
                 return None
             return Kind.BALANCE if is_pole else Kind.OCTAVE, step
-        if name == "exp" and has_partner and user is not None and self._is_height(user.outputs[0]):
+        if (
+            name == "exp"
+            and has_partner
+            and user is not None
+            and self._user(user.outputs[0]) is None
+        ):
             return None  # as the log of a peak's height
         return Kind.BALANCE if is_pole else Kind.PLACE, step
 
@@ -195,7 +200,14 @@ class _Graph:
         return None
 
     def _is_height(self, value: int) -> bool:
-        return self._user(value) is None
+        """Whether it only adds to the result, and is no factor of anything that is fitted."""
+        later = reached_by(self.traced, [value])
+        products = (
+            s for s in self.traced.operations if s.name in ("mul", "div") and later & set(s.inputs)
+        )
+        return self._user(value) is None and not any(
+            set(s.inputs) & self.fitted - later for s in products
+        )
 
 
 @compiled(1)

@@ -113,6 +113,10 @@ class SearchSpace:
         return is_large or has_arrays or is_blind or kinds.count(Kind.WAVE) > 1
 
     @property
+    def has_waves(self) -> bool:
+        return any(self._kind(k) is Kind.WAVE and np.isinf(self._turn(k)) for k in self.searched)
+
+    @property
     def n_unlike(self) -> float:
         """The product of the cycles and the places that the axes resolve. Angles and sizes count
         once, since their candidates all resemble each other."""

@@ -169,10 +169,17 @@ def _read_formula(
 ) -> tuple[Response, Design]:
     if data is None and text.partition("~")[0].strip() and "~" in text:
         y, data = None, y
-    formula = Formula.parse(text, data, scope, **{name: options.get(name) for name in PER_ROW})
+    row_data = options.get("family_data")
+    row_data = row_data if isinstance(row_data, Mapping) else {}
+    labels = {name: f"family_data[{name!r}]" for name in row_data}
+    keywords = {name: options.get(name) for name in PER_ROW}
+    keywords |= {labels[name]: value for name, value in row_data.items()}
+    formula = Formula.parse(text, data, scope, **keywords)
     if bool(formula.responses) == (y is not None):
         raise ValueError("y: give the responses once: before the ~ of the formula, or as y")
     columns: Any = {name: formula.evaluate(name, text) for name, text in formula.keywords.items()}
+    if row_data:
+        columns["family_data"] = {k: columns.pop(labels[k], v) for k, v in row_data.items()}
     if isinstance(cov := options.get("cov"), Cluster) and isinstance(cov.groups, str):
         options["cov"] = Cluster(formula.evaluate("cov", cov.groups))
     inputs = {"data": data if hasattr(data, "shape") else None, "formula": formula.variables}

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import models
 from .core.tolerances import ILL_CONDITIONED
-from .families import FAMILIES, Distribution, Family
+from .families import CENSORED_FAMILIES, FAMILIES, Distribution, Family
 from .families.base import Auxiliary
 from .families.custom import Custom
 from .files import archive
@@ -173,16 +173,21 @@ def _layout(saved: Tree) -> Layout:
 
 
 def _family(saved: Tree, given: Any) -> Distribution:
+    reads = tuple(saved.get("reads", ()))
     if given is not None:
         if not isinstance(given, Family) or saved["is_builtin"]:
             raise ValueError(f"family: it is only for a gj.Family; the fit's is {saved['name']}")
         if list(given.shapes) != saved["shapes"]:
             raise ValueError(f"family: the saved fit's has the shapes {saved['shapes']}")
-        return given.frozen()
+        return given.frozen(reads)
     if not saved["is_builtin"]:
         absent: Any = Absent("family")
         auxiliary = tuple(map(Auxiliary, saved["shapes"]))
-        return Custom(saved["name"], False, absent, auxiliary, (1.0,) * len(auxiliary), absent)
+        return Custom(
+            saved["name"], False, absent, auxiliary, (1.0,) * len(auxiliary), absent, reads=reads
+        )
+    if reads:
+        return {family.name: family for family in CENSORED_FAMILIES.values()}[saved["name"]]
     family: Any = FAMILIES[saved["name"]]
     return replace(family, n_classes=saved["n_classes"]) if family.is_categorical else family
 

@@ -22,7 +22,7 @@ Loss = Callable[[Array, Array], Array]  # of the auxiliary parameters and the pr
 class Rows[Values: (Array, NDArray)](NamedTuple):
     """Observations as the likelihood sees them: (members or 1, rows), or one member's (rows,)."""
 
-    y: Values
+    y: Values  # `Annotated` on its way to a family that reads more of each row
     weight: Values  # 0 where absent
     offset: Values | None = None
     exposure: Values | None = None
@@ -85,6 +85,7 @@ class Likelihood(NamedTuple):
         if not self.is_canonical:
             each_row = jnp.broadcast_to(auxiliary, (len(auxiliary), eta.shape[1]))
             fisher = self.family.information(rows.y, self.mean(rows, eta), each_row, score)
+            hessian = self.family.hessian(auxiliary, hessian, fisher)
         value = loss(auxiliary, eta)
         magnitude = jnp.abs(value) + self.family.loss_scale(rows.y)
         return Terms(*map(weighted, (value, magnitude, score, hessian, fisher)))

@@ -4,6 +4,7 @@ from .base import Distribution, Fitted, Sample
 from .categorical import Categorical, Multinomial, Ordinal
 from .custom import Family
 from .exponential import Binomial, Gamma, Gaussian, InverseGaussian, Poisson
+from .location_scale import CENSORED_FAMILIES, StudentT
 from .shaped import Beta, NegativeBinomial
 
 FAMILIES: dict[str, Distribution] = {
@@ -19,6 +20,7 @@ FAMILIES: dict[str, Distribution] = {
         Binomial("quasibinomial", estimates_dispersion=True),
         NegativeBinomial("negative_binomial"),
         Beta("beta"),
+        StudentT("student_t"),
         Ordinal("ordinal"),
         Multinomial("multinomial"),
     ]
@@ -26,6 +28,7 @@ FAMILIES: dict[str, Distribution] = {
 FAMILIES["bernoulli"] = FAMILIES["binomial"]
 
 __all__ = [
+    "CENSORED_FAMILIES",
     "FAMILIES",
     "Categorical",
     "Distribution",

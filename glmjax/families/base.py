@@ -1,13 +1,15 @@
 """What a fit and its results need to know of a distribution."""
 
-from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 
 from .._types import Array, NDArray
 from ..links import Mean
+
+CENSORED = ("censored",)  # what a censored family reads of each row
 
 
 class Auxiliary(NamedTuple):
@@ -19,6 +21,17 @@ class Auxiliary(NamedTuple):
 
 
 Shape = Auxiliary  # the name under which released estimators pickled it
+
+
+class Annotated(NamedTuple):
+    """What stands for `y` in the loss of a family that reads more of each row."""
+
+    y: Any
+    row_data: tuple[Any, ...]  # an array like `y` for each name in the family's `reads`
+
+
+def with_row_data(y: Array | Annotated) -> Annotated:
+    return y if isinstance(y, Annotated) else Annotated(y, ())
 
 
 class Sample(NamedTuple):
@@ -37,6 +50,7 @@ class Fitted(NamedTuple):
     weight: NDArray
     dispersion: NDArray
     auxiliary: NDArray  # (parameters, members, 1)
+    row_data: tuple[NDArray, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -48,6 +62,7 @@ class Distribution:
 
     name: str = ""
     estimates_dispersion: bool = False
+    reads: tuple[str, ...] = field(default=(), kw_only=True)  # the names of its data for each row
 
     default_link: ClassVar[str] = "identity"
     canonical_link: ClassVar[str | None] = None  # where observed and expected information agree
@@ -77,6 +92,10 @@ class Distribution:
         return True
 
     @property
+    def is_censored(self) -> bool:
+        return False
+
+    @property
     def placeholder(self) -> float:
         """A response in the support, to stand in absent rows."""
         return 0.5
@@ -102,6 +121,10 @@ class Distribution:
         """
         return scores[:, None] * scores[None, :]
 
+    def hessian(self, auxiliary: Array, observed: Array, expected: Array) -> Array:
+        """What is to count as each row's observed information."""
+        return observed
+
     def deviance(self, y: Array, mean: Mean, auxiliary: Array) -> Array:
         return 2 * self.loss(y, mean, auxiliary)
 
@@ -124,7 +147,7 @@ class Distribution:
         """A start that needs no look at the data."""
         return (1.0,) * len(self.auxiliary)
 
-    def to_working_scale(self, reported: NDArray) -> NDArray:
+    def to_working_scale(self, name: str, reported: NDArray) -> NDArray:
         return reported
 
     def report_auxiliary[Values: (Array, NDArray)](self, auxiliary: Values) -> dict[str, Values]:

@@ -1,7 +1,9 @@
 """A family that the user builds from a log density."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import jax.numpy as jnp
@@ -11,7 +13,7 @@ from .._types import Array, NDArray
 from ..keeping import keep
 from ..links import Link, Mean
 from ..tracing import Elementwise, freeze_elementwise
-from .base import Auxiliary, Distribution, Fitted
+from .base import Auxiliary, Distribution, Fitted, with_row_data
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class Family:
 
     Args:
         log_density: `log_density(y, mean, *shapes)` for one observation, in `jax.numpy`.
+            The entries of a fit's `family_data` reach it, and `sample`, as keywords.
         shapes: The start of each further parameter, by name, in the order of the arguments.
             They are estimated and reported in `family_params`.
         bounds: `(low, high)` for any of the shapes, with `None` for open.
@@ -36,10 +39,13 @@ class Family:
     sample: Callable[..., Any] | None = None
     name: str = "custom"
 
-    def frozen(self) -> Custom:
-        """This family with the values that its functions capture now."""
-        density = freeze_elementwise(self.log_density, 2 + len(self.shapes))
-        return replace(self.unfrozen(), density=density, sample=keep(self.sample))
+    def frozen(self, reads: tuple[str, ...] = ()) -> Custom:
+        """This family with the values that its functions capture now, and data of these names."""
+        count = 2 + len(self.shapes)
+        _require_arguments(self.log_density, count, reads)
+        function = partial(_by_keyword, self.log_density, reads) if reads else self.log_density
+        density = freeze_elementwise(function, count + len(reads))
+        return replace(self.unfrozen(), density=density, sample=keep(self.sample), reads=reads)
 
     def unfrozen(self) -> Custom:
         if unknown := set(self.bounds) - set(self.shapes):
@@ -55,9 +61,27 @@ class Family:
         return Custom(self.name, False, density, tuple(declared), starts, self.sample)
 
 
+def _require_arguments(function: Callable[..., Any], count: int, names: tuple[str, ...]) -> None:
+    try:
+        inspect.signature(function).bind(*range(count), **dict.fromkeys(names))
+    except TypeError as error:
+        raise ValueError(
+            f"family: its log_density must take y, the mean, each of its shapes, and by name each "
+            f"entry of family_data, here {list(names)}: {error}"
+        ) from None
+    except ValueError:  # it has no signature, so only calling it can tell
+        pass
+
+
+def _by_keyword(function: Callable[..., Any], names: tuple[str, ...], *arguments: Any) -> Any:
+    """The last arguments go by those names."""
+    split = len(arguments) - len(names)
+    return function(*arguments[:split], **dict(zip(names, arguments[split:], strict=True)))
+
+
 @dataclass(frozen=True)
 class Custom(Distribution):
-    """A `Family` as a fit uses it: the loss is -density(y, μ, *auxiliary)."""
+    """A `Family` as a fit uses it: the loss is -density(y, μ, *auxiliary, *row data)."""
 
     density: Callable[..., Array] | Elementwise | None = None
     declared: tuple[Auxiliary, ...] = ()
@@ -72,7 +96,8 @@ class Custom(Distribution):
 
     def loss(self, y: Array, mean: Mean, auxiliary: Array, barrier: Array | float = 0.0) -> Array:
         assert self.density is not None
-        return -self.density(y, mean.value, *auxiliary)
+        y, row_data = with_row_data(y)
+        return -self.density(y, mean.value, *auxiliary, *row_data)
 
     @property
     def neutral_auxiliary(self) -> tuple[float, ...]:
@@ -85,4 +110,6 @@ class Custom(Distribution):
         if self.sample is None:
             raise ValueError(f"family: to simulate {self.name}, give gj.Family a sample function")
         mean = np.broadcast_to(fitted.mean, size)
-        return np.asarray(self.sample(rng, mean, *fitted.auxiliary), dtype=float)
+        row_data = [np.broadcast_to(values, size) for values in fitted.row_data]
+        draws = _by_keyword(self.sample, self.reads, rng, mean, *fitted.auxiliary, *row_data)
+        return np.asarray(draws, dtype=float)

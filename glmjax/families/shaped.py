@@ -33,7 +33,7 @@ def _log_gamma(z: Array) -> Array:
     return (z - 0.5) * jnp.log(top) - top + _stirling_remainder(1 / top) - jnp.log(steps)
 
 
-def _log1p_ratio(z: Array) -> Array:
+def log1p_ratio(z: Array) -> Array:
     """log(1 + z)/z, smooth through 0."""
     is_small = z < _SERIES_BELOW
     series = jnp.polyval(1 / np.arange(_SERIES_TERMS, 0, -1), -jnp.where(is_small, z, 0.0))
@@ -41,17 +41,17 @@ def _log1p_ratio(z: Array) -> Array:
     return jnp.where(is_small, series, jnp.log1p(large) / large)
 
 
-def _log_rising(y: Array, alpha: Array) -> Array:
+def log_rising(y: Array, alpha: Array) -> Array:
     """log of (1)(1 + alpha)...(1 + (y - 1) alpha), smooth down to alpha = 0."""
     shifted = alpha / (1 + _SHIFT * alpha)
     z = y * shifted
-    stirling = (y - 0.5) * jnp.log1p(z) + y * (_log1p_ratio(z) - 1)
+    stirling = (y - 0.5) * jnp.log1p(z) + y * (log1p_ratio(z) - 1)
     stirling += _stirling_remainder(shifted / (1 + z)) - _stirling_remainder(shifted)
     steps = math.prod(1 + y * (alpha / (1 + j * alpha)) for j in range(_SHIFT))
     return stirling + y * jnp.log1p(_SHIFT * alpha) - jnp.log(steps)
 
 
-def _positive(values: NDArray, name: str) -> NDArray:
+def positive(values: NDArray, name: str) -> NDArray:
     if (values <= 0).any():
         raise ValueError(f"{name}: its start or fixed value must be positive")
     return values
@@ -81,10 +81,10 @@ class NegativeBinomial(Poisson):
     def _mean_loss(self, y: Array, mean: Mean, alpha: Array, barrier: Array | float = 0.0) -> Array:
         excess = alpha * mean.value
         poisson = super().loss(y, mean, alpha, barrier)
-        return poisson + mean.value * (_log1p_ratio(excess) * (1 + alpha * y) - 1)
+        return poisson + mean.value * (log1p_ratio(excess) * (1 + alpha * y) - 1)
 
     def loss(self, y: Array, mean: Mean, auxiliary: Array, barrier: Array | float = 0.0) -> Array:
-        return self._mean_loss(y, mean, auxiliary[0], barrier) - _log_rising(y, auxiliary[0])
+        return self._mean_loss(y, mean, auxiliary[0], barrier) - log_rising(y, auxiliary[0])
 
     def deviance(self, y: Array, mean: Mean, auxiliary: Array) -> Array:
         saturated = self._mean_loss(y, Mean(LINKS["identity"], y), auxiliary[0])
@@ -103,8 +103,8 @@ class NegativeBinomial(Poisson):
         mean, variance = _moments(y, weight)
         return np.nan_to_num(np.clip((variance - mean) / mean**2 / 2, 0.0, _LARGEST_START))[:, None]
 
-    def to_working_scale(self, reported: NDArray) -> NDArray:
-        return 1 / _positive(reported, "theta")
+    def to_working_scale(self, name: str, reported: NDArray) -> NDArray:
+        return 1 / positive(reported, name)
 
     def report_auxiliary[Values: (Array, NDArray)](self, auxiliary: Values) -> dict[str, Values]:
         with np.errstate(divide="ignore"):
@@ -167,8 +167,8 @@ class Beta(Distribution):
         mean, variance = _moments(y, weight)
         return np.log(np.clip(mean * (1 - mean) / variance - 1, *_PRECISION_STARTS))[:, None]
 
-    def to_working_scale(self, reported: NDArray) -> NDArray:
-        return np.log(_positive(reported, "precision"))
+    def to_working_scale(self, name: str, reported: NDArray) -> NDArray:
+        return np.log(positive(reported, name))
 
     def report_auxiliary[Values: (Array, NDArray)](self, auxiliary: Values) -> dict[str, Values]:
         return {"precision": np.e ** auxiliary[..., 0]}

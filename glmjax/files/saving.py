@@ -23,7 +23,7 @@ from ..problem.parameters import Layout
 from ..problem.penalty import Penalty
 from .archive import FORMAT, Tree
 
-OBSERVATIONS = ("y", "where", "weights", "freq", "trials", "offset", "exposure")
+OBSERVATIONS = ("y", "where", "weights", "freq", "trials", "offset", "exposure", "family_data")
 LIMITS = ("lower", "upper", "start", "period")
 TOTALS = ("nobs", "deviance", "pearson", "loss")
 RESULTS = {  # the file's name for each field of the solution
@@ -53,6 +53,7 @@ def described(fit: BaseFit) -> Tree:
             "is_builtin": not isinstance(problem.family, Custom),
             "n_classes": getattr(problem.family, "n_classes", None),
             "shapes": [parameter.name for parameter in problem.family.auxiliary],
+            "reads": problem.family.reads,
         },
         "link": {"name": problem.link.name, "is_builtin": problem.link.is_builtin},
         "observations": _named(problem.observations, OBSERVATIONS),

@@ -105,7 +105,7 @@ def _neutral_information(solver: Solver, members: NDArray) -> NDArray:
         observations = replace(problem.observations, offset=np.zeros_like(offset))
         solver = Solver(replace(problem, observations=observations))
     start = neutral_start(solver.problem, is_needed=problem.predictor.is_shared)
-    return information(problem, solver.evaluate(members, start[members]))
+    return solver.evaluate(members, start[members]).fisher  # a Hessian may be indefinite there
 
 
 def _in_play(problem: Problem, members: NDArray, run: Run) -> NDArray:

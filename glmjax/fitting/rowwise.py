@@ -63,14 +63,14 @@ def over_tiles(
     """`over_rows` in pieces that stay in the cache. Each holds until the next is asked for."""
     n_members, _, n_rows = eta.shape
     size = next((size for size in _BLOCKS if n_members * n_rows <= 2 * size), _BLOCKS[-1])
-    sources = [*rows, auxiliary.T[:, :, None], eta.swapaxes(0, 1)]
-    blocks: Any = [None if a is None else aligned_zeros((*a.shape[:-2], size)) for a in sources]
+    sources, form = jax.tree.flatten((rows, auxiliary.T[:, :, None], eta.swapaxes(0, 1)))
+    blocks = [aligned_zeros((*a.shape[:-2], size)) for a in sources]
     for tile, shape in _tiles(n_members, n_rows, size):
         for block, source in zip(blocks, sources, strict=True):
-            if source is not None and source.size:
+            if source.size:
                 _folded(block, shape)[...] = on_tile(source, tile)
         with own_settings():
-            values = _compiled(function, likelihood, Rows(*blocks[:-2]), *blocks[-2:])
+            values = _compiled(function, likelihood, *jax.tree.unflatten(form, blocks))
         flat, tree = jax.tree.flatten(values)
         yield tile, jax.tree.unflatten(tree, [_members_first(array, shape) for array in flat])
 

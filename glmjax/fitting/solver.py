@@ -18,6 +18,7 @@ from ..core.newton import FIRST_DAMPING, Newton
 from ..core.objectives import Data
 from ..core.tables import from_rows, width
 from ..core.tolerances import EQUAL
+from ..families.base import Annotated
 from ..problem.arrays import pad, pick
 from ..problem.problem import Problem
 from ..runtime.schedule import launch, meanwhile
@@ -97,14 +98,21 @@ class Solver:
         problem, penalty = self.problem, self.problem.penalty
         room, n_rows = max(self.sizes.members, problem.n_members), problem.predictor.padded_rows
         y, *others = problem.compact_rows if self.objective.is_linear else problem.rows
-        others = [a if a is None else pad(a, room if len(a) > 1 else 1, n_rows) for a in others]
+
+        def padded(array: NDArray) -> NDArray:
+            return pad(array, room if len(array) > 1 else 1, n_rows)
+
+        y, row_data = pad(y, room, n_rows), tuple(map(padded, problem.observations.row_data))
+        rows: Rows = Rows._make(
+            [Annotated(y, row_data) if row_data else y, *jax.tree.map(padded, others)]
+        )
         inputs = problem.predictor.padded_inputs(room)
         if problem.firth:
             is_free = problem.firth_entries
             is_free = ~problem.parameters.is_fixed if is_free is None else is_free
             inputs = (inputs, pad(is_free, room if len(is_free) > 1 else 1))
         matrix = penalty.matrix if penalty is not None and penalty.has_matrix else None
-        return Data(Rows(pad(y, room, n_rows), *others), inputs, matrix)
+        return Data(rows, inputs, matrix)
 
     def approximate(self, direction: Direction, sampling: NDArray | None = None) -> Self:
         """This solver with another direction, whose runs only lead up to its own."""

@@ -63,6 +63,8 @@ def require_same_data(argument: str, first: Problem, second: Problem) -> None:
         difference = "shapes of y"
     elif (one.used != other.used).any():
         difference = "rows in use (where, missing values)"
+    elif ((first.censoring != second.censoring) & one.used).any():
+        difference = "censored rows"
     else:
         difference = next((n for n in ("y", "trials", "weights", "freq") if not agree(n)), "")
     if difference:

@@ -182,7 +182,7 @@ def bootstrap(
         kind: `"parametric"` draws from the fitted family. `"cases"`, `"residual"`, `"block"` and
             `"cluster"` resample rows, residuals, runs of rows and groups, alike for all members.
             By default it follows the fit: clusters for `Cluster`, blocks for `HAC`, cases for the
-            sandwich and the quasi families, and otherwise parametric.
+            sandwich, the quasi families and censored data, and otherwise parametric.
         seed: One seed gives the same draws however the job is spread. `None` takes a new one.
         strata: A label for each row. Cases or clusters are resampled within each.
         groups: A label for each row, for clusters; by default those of `cov=Cluster(groups)`.

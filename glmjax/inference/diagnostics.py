@@ -55,7 +55,8 @@ def _deviance(problem: Problem, solution: Solution) -> NDArray:
         mean = mean @ np.arange(mean.shape[-1])
     elif not family.has_saturated_model:  # as in R's betareg
         deviance = 2 * np.abs(values.loss - measures.saturated_loss(problem, solution))
-    return np.copysign(np.sqrt(problem.sample.weight * deviance), problem.sample.y - mean)
+    side = np.where(problem.censoring == 0, problem.sample.y - mean, problem.censoring)
+    return np.copysign(np.sqrt(problem.sample.weight * deviance), side)
 
 
 def _quantile(

@@ -12,6 +12,7 @@ import numpy as np
 from .._types import Array, NDArray
 from ..core.likelihood import Likelihood, Rows
 from ..families import Categorical
+from ..families.base import with_row_data
 from ..fitting import Solution, Status, first_order, solve, symmetric
 from ..fitting.records import join, take
 from ..fitting.reparameterisation import working_eta
@@ -91,7 +92,10 @@ def _pearson(likelihood: Likelihood, rows: Rows, auxiliary: Array, eta: Array) -
     if likelihood.family.is_categorical:
         return jnp.full_like(rows.y, jnp.nan)
     mean = likelihood.mean(rows, eta)
-    error, variance = rows.y - mean.value, likelihood.family.variance(mean, auxiliary)
+    error, variance = (
+        with_row_data(rows.y).y - mean.value,
+        likelihood.family.variance(mean, auxiliary),
+    )
     return mean.xp.where(error == 0, 0.0, error / mean.xp.sqrt(variance))
 
 
@@ -128,7 +132,8 @@ def _own_rows(
 ) -> tuple[Likelihood, Rows, NDArray, NDArray]:
     """The arguments of `over_rows` that follow the function."""
     observations = problem.observations
-    rows: Rows = Rows._make([problem.sample.y, None, observations.offset, observations.exposure])
+    y = observations.annotated(problem.sample.y)
+    rows: Rows = Rows._make([y, None, observations.offset, observations.exposure])
     eta = eta_of(problem, solution) if eta is None else eta
     return problem.likelihood, rows, solution.theta[:, : problem.n_auxiliary], eta
 
@@ -177,10 +182,13 @@ def row_values(problem: Problem, solution: Solution, eta: NDArray | None = None)
 
 
 def saturated_loss(problem: Problem, solution: Solution) -> NDArray:
-    """Each row's loss if its mean were its response."""
-    y = problem.sample.y
-    plain = replace(problem, link=LINKS["identity"], observations=Observations(y))
-    return row_values(plain, solution, y[:, None]).loss
+    """Each row's loss if its mean were its response, or far beyond it where that is censored."""
+    y, row_data = problem.sample.y, problem.observations.family_data
+    plain = replace(
+        problem, link=LINKS["identity"], observations=Observations(y, family_data=row_data)
+    )
+    loss = row_values(plain, solution, y[:, None]).loss
+    return np.where(problem.censoring == 0, loss, 0.0)
 
 
 def pearson_residuals(problem: Problem, values: RowValues) -> NDArray:

@@ -68,7 +68,8 @@ def _residuals(problem: Problem, solution: Solution) -> tuple[NDArray, NDArray]:
         raw, errors = raw * weight, errors * np.sqrt(weight)
     has_residuals = (solution.status < Status.MAX_STEPS) & ~problem.is_silent
     is_known = problem.observations.used & has_residuals[:, None]
-    is_known &= np.isfinite(errors)
+    # Beside a limit, censored rows and exact ones alike have residuals of one sign.
+    is_known &= np.isfinite(errors) & (not family.is_censored)
     return (raw, errors) if is_known.all() else tuple(np.where(is_known, [raw, errors], 0.0))
 
 

@@ -6,15 +6,18 @@ from .._types import NDArray
 from ..problem.problem import Problem
 from .replicates import Job
 
-WITH_Y = ("weights", "trials", "offset", "exposure")  # belong to a response, wherever it goes
+# These belong to a response, wherever it goes.
+WITH_Y = ("weights", "trials", "offset", "exposure", "family_data")
 _ALIKE = 1e-6  # relative; equal durations differ by this much once they have been float32
 
 
 def are_exchangeable(problem: Problem) -> NDArray:
-    """(members,): whose rows all have the same weight, trials, offset and exposure."""
+    """(members,): whose rows all have the same weight, trials, offset, exposure and family data."""
     observations, are_alike = problem.observations, np.ones(problem.n_members, bool)
-    for name in WITH_Y:
-        if (values := getattr(observations, name)) is not None:
+    arrays = [getattr(observations, name) for name in WITH_Y if name != "family_data"]
+    row_data = () if problem.family.is_censored else observations.row_data  # that is an outcome
+    for values in [*arrays, *row_data]:
+        if values is not None:
             values = np.where(observations.used, values, np.nan)
             low, high = np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)
             are_alike &= np.isclose(low, high, rtol=_ALIKE, atol=0)
@@ -39,6 +42,8 @@ def moved(part: Problem, sources: NDArray) -> dict[str, NDArray]:
     """
 
     def taken(array: NDArray) -> NDArray:
+        if array.ndim > 2:
+            return np.stack([taken(entry) for entry in np.moveaxis(array, 2, 0)], axis=2)
         array = np.broadcast_to(array, (part.n_members, part.n_rows))
         if len(sources) == 1:
             return array[:, sources[0]].reshape(-1, part.n_rows)

@@ -178,7 +178,8 @@ def default_kind(fit: BaseFit, strata: Any, groups: Any, block_length: Any) -> s
         return "block" if groups is None else "cluster"
     if isinstance(fit.cov_kind, Cluster | HAC):
         return "block" if isinstance(fit.cov_kind, HAC) else "cluster"
-    trusts_family = fit.problem.family.has_likelihood and fit.cov_kind != "sandwich"
+    family = fit.problem.family
+    trusts_family = family.has_likelihood and not family.is_censored and fit.cov_kind != "sandwich"
     return "parametric" if trusts_family and strata is None else "cases"
 
 

@@ -50,9 +50,12 @@ def _ready_to_shift(problem: Problem) -> Problem:
     y, trials, where = observations.y, observations.trials, observations.where
     with np.errstate(all="ignore"):
         is_wrong = problem.family.outside_support(y if trials is None else y / trials)
+    is_wrong = is_wrong | ~np.isin(problem.censoring, (-1, 0, 1))
     for name in WITH_Y:
         if (values := getattr(observations, name)) is not None:
-            is_wrong = is_wrong | ~np.isfinite(values)
+            is_wrong = is_wrong | (
+                np.isnan(values).any(2) if values.ndim > 2 else ~np.isfinite(values)
+            )
     hidden = either(None if where is None else ~where, blank)
     y = np.where(is_wrong, np.nan, y) if is_wrong.any() else y
     where = None if hidden is None else ~hidden

@@ -66,7 +66,14 @@ def fitted_distribution(
         weight = weight / np.maximum(dispersion, _LEAST_DISPERSION)
         weight = np.maximum(weight.round(), 1) if family.takes_trials else weight
     mean = np.clip(mean, *family.mean_range)
-    return Fitted(mean, weight, dispersion, auxiliary.T[:, :, None]), is_known
+    row_data = tuple(_from_known_rows(values, is_known) for values in observations.row_data)
+    return Fitted(mean, weight, dispersion, auxiliary.T[:, :, None], row_data), is_known
+
+
+def _from_known_rows(values: NDArray, is_known: NDArray) -> NDArray:
+    """A user's sampler may refuse what an absent row holds, so it gets a known row's value."""
+    values = np.broadcast_to(values, is_known.shape)
+    return np.where(is_known, values, values.flat[is_known.argmax()])
 
 
 def as_responses(problem: Problem, means: NDArray, is_known: NDArray) -> NDArray:
@@ -88,7 +95,8 @@ def draw_replicates(
 
     draws = np.empty((len(job.members), job.n, problem.n_rows))
     for i, member in enumerate(job.members):
-        own = Fitted(fitted.mean[i], weight[i], fitted.dispersion[i], fitted.auxiliary[:, i])
+        shapes, row_data = fitted.auxiliary[:, i], tuple(values[i] for values in fitted.row_data)
+        own = Fitted(fitted.mean[i], weight[i], fitted.dispersion[i], shapes, row_data)
         for k, (rng, count) in enumerate(job.blocks(seed, member)):
             draws[i, k * job.block :][:count] = problem.family.draw(
                 rng, own, (count, problem.n_rows)

@@ -1,13 +1,15 @@
 """The responses of a batch, and how much each one counts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from .._types import NDArray
 from ..families import Distribution, Sample
+from ..families.base import Annotated
 from .arrays import Each, Members, copy_rows_last, members_first, numeric, pick
 
 
@@ -22,6 +24,7 @@ class Observations:
     trials: NDArray | None = None
     offset: NDArray | None = None
     exposure: NDArray | None = None
+    family_data: NDArray | None = None  # with a last axis for what the family `reads`
 
     def _map(self, change: Callable[[NDArray], NDArray]) -> Observations:
         arrays = [getattr(self, field.name) for field in fields(self)][1:]
@@ -47,6 +50,14 @@ class Observations:
             used = used & ~np.isnan(self.y)
         return used
 
+    @property
+    def row_data(self) -> tuple[NDArray, ...]:
+        return () if self.family_data is None else tuple(np.moveaxis(self.family_data, 2, 0))
+
+    def annotated(self, y: NDArray) -> Any:
+        """Responses as the family's loss takes them."""
+        return y if self.family_data is None else Annotated(y, self.row_data)
+
     def filled(self, array: NDArray, filler: float) -> NDArray:
         """`array` in float64, with `filler` in the rows that are absent."""
         array = np.asarray(array, dtype=float)
@@ -65,8 +76,10 @@ class Observations:
         )
 
 
-def read_observations(y: NDArray, family: Distribution, **per_row: object) -> Observations:
-    """Copies of the user's arrays, with the members first."""
+def read_observations(
+    y: NDArray, family: Distribution, row_data: Mapping[str, object], **per_row: object
+) -> Observations:
+    """Copies of the user's arrays, with the members first. `row_data` is by argument."""
     if y.ndim == 0 or y.size == 0:
         raise ValueError(f"y: expected observations along the first axis, got shape {y.shape}")
     if per_row.get("trials") is not None and not family.takes_trials:
@@ -76,6 +89,9 @@ def read_observations(y: NDArray, family: Distribution, **per_row: object) -> Ob
     arrays = {name: read_per_row(name, value, y.shape) for name, value in per_row.items()}
     if (where := arrays.get("where")) is not None:
         arrays["where"] = _as_mask(where)
+    if row_data:
+        entries: Any = [read_per_row(name, value, y.shape) for name, value in row_data.items()]
+        arrays["family_data"] = np.stack(np.broadcast_arrays(*entries), axis=2, dtype=float)
     return Observations(copy_rows_last(members_first(y, y.shape[1:], "y")), **arrays)
 
 
@@ -127,6 +143,12 @@ def check_observations(observations: Observations, family: Distribution) -> None
     if observations.offset is not None:
         wrong = ~np.isfinite(observations.offset) & observations.used
         _refuse("offset", observations.offset, wrong, "finite")
+    for name, values in zip(family.reads, observations.row_data, strict=True):
+        if family.is_censored:
+            _refuse(name, values, ~np.isin(values, (-1, 0, 1)) & observations.used, "-1, 0 or 1")
+        else:
+            wrong = np.isnan(values) & observations.used
+            _refuse(f"family_data[{name!r}]", values, wrong, "numbers")
     y = observations.y
     if observations.exposure is not None:
         wrong = present((observations.exposure == 0) & (y != 0))

@@ -208,7 +208,7 @@ def read_parameters(
         if np.isinf(values).any() and argument != "bounds":
             raise ValueError(f"{argument}[{name!r}]: expected a finite number")
         if index.min(initial=size) < len(family.auxiliary):
-            values = family.to_working_scale(values)
+            values = family.to_working_scale(name, values)
         for key in keys.split():
             arrays[key] = assign(arrays[key], index, values, f"{argument}[{name!r}]")
 

@@ -73,6 +73,11 @@ class Problem:
     def n_auxiliary(self) -> int:
         return len(self.family.auxiliary)
 
+    @property
+    def censoring(self) -> NDArray:
+        """(members or 1, rows or 1): the side of y on which the true value lies; 0 if it is y."""
+        return self.observations.row_data[0] if self.family.is_censored else np.zeros((1, 1))
+
     def take(self, members: Members) -> Problem:
         """Those members, which may repeat."""
         return replace(

@@ -110,6 +110,10 @@ def _response(fit: BaseFit) -> Iterator[str]:
         is_ordinal = family.name == "ordinal"
         meaning = "alpha j is for class j or above" if is_ordinal else "[j] is class j against 0"
         yield f"Classes: {', '.join(listed)} ({meaning})"
+    elif family.is_censored:
+        below, above = (((fit.problem.censoring == s) & observations.used).sum(1) for s in (-1, 1))
+        sides = f"{count(below.mean())} at most y, {count(above.mean())} at least y"
+        yield f"Censored rows{' on average' * bool(fit.batch)}: {sides}"
     elif family.is_discrete and is_estimated.any() and lacks_unit(observations, family).any():
         what = "proportions of unknown trials" if family.takes_trials else "rates, not counts"
         some = "" if is_estimated.all() else f" in {is_estimated.sum():,} fits"
@@ -286,7 +290,8 @@ def _spread_of_statistics(fit: BaseFit) -> Table:
     columns = _beside_coefficients(fit)
     columns["deviance"] = fit.deviance
     null = np.where(fit.null_deviance > 0, fit.null_deviance, np.nan)
-    columns["deviance explained"] = np.round(1 - fit.deviance / null, 12)
+    if family.has_saturated_model or family.is_categorical:  # or the ratio depends on y's units
+        columns["deviance explained"] = np.round(1 - fit.deviance / null, 12)
     if family.estimates_dispersion:
         columns["dispersion"] = fit.dispersion
     elif can_be_overdispersed(fit):

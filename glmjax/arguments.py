@@ -31,7 +31,7 @@ class Options(TypedDict, total=False):
         exposure: Multiplies the mean, so that the model is a rate.
         censored: -1 where the true value is at most `y`, 1 where at least, 0 where it is exact.
         family_data: By name, values for each row that a `Family`'s functions take as keywords.
-        start: Starting values by name, whole or in part.
+        start: Starting values by name, whole or in part. In `fit`, each may be a pytree.
         bounds: `(low, high)` by name, with `None` for open.
         fixed: Values by name of parameters that are not estimated.
         penalty: `Ridge`, `Lasso`, `ElasticNet`, `Quadratic`, a dict of them by name, or `"firth"`.

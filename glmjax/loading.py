@@ -1,7 +1,8 @@
 """From the saved tree back to a `Fit`. Nothing in the file is run or imported."""
 
 import os
-from collections.abc import Callable
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, Self
 
@@ -38,6 +39,7 @@ from .problem.parameters import Layout, read_parameters
 from .problem.penalty import Path, Penalty, identity
 from .problem.predictor import Predictor
 from .problem.problem import Problem
+from .problem.trees import Tree as ParameterTree
 from .result import Fit
 from .runtime.schedule import run_here
 from .settings import own_settings
@@ -63,17 +65,19 @@ def load(
     model: Model | Callable[..., Any] | None = None,
     family: Family | None = None,
     link: Link | None = None,
+    start: Mapping[str, Any] | None = None,
 ) -> Fit:
     """Read a fit that `Fit.save` wrote.
 
     A file holds no code, so hand back any function, family or link of your own; each is checked
     against the saved fit. Without them the estimates and statistics still open, but what needs
-    the model, such as `predict`, raises.
+    the model, such as `predict`, raises. For a parameter that is a module, `start` takes one of
+    the same form, whose values do not matter.
     """
     tree = archive.read(path)
     given = {"model": model, "family": family, "link": link}
     try:
-        fit = restored(tree, model, family, link)
+        fit = restored(tree, model, family, link, start)
     except (KeyError, IndexError, TypeError) as error:
         raise archive.damaged(path, error) from error
     names = [name for name, value in given.items() if value is not None]
@@ -82,19 +86,21 @@ def load(
     return fit
 
 
-def restored(tree: Tree, model: Any, family: Any, link: Any) -> Fit:
+def restored(tree: Tree, model: Any, family: Any, link: Any, start: Any = None) -> Fit:
     with own_settings():
-        return _restored(tree, None if model is None else as_model(model), family, link)
+        return _restored(
+            tree, None if model is None else as_model(model), family, link, start or {}
+        )
 
 
-def _restored(tree: Tree, model: Model | None, family: Any, link: Any) -> Fit:
+def _restored(tree: Tree, model: Model | None, family: Any, link: Any, start: Any) -> Fit:
     has_roots, tree = tree.get("format", 1) > 1, migrated(tree)
     batch = tuple(tree["batch"])
     distribution = _family(tree["family"], family)
     observations = Observations(**tree["observations"])
     predictor: Predictor
     if tree["curve"] is not None:
-        predictor = _curve(tree["curve"], model, distribution, batch, observations)
+        predictor = _curve(tree["curve"], model, start, distribution, batch, observations)
     elif model is None:
         predictor = _design(tree["design"], distribution)
     else:
@@ -167,9 +173,29 @@ def _tuples(value: Any) -> Any:
     return tuple(map(_tuples, value)) if isinstance(value, list) else value
 
 
-def _layout(saved: Tree) -> Layout:
+def _layout(saved: Tree, start: Mapping[str, Any] = {}) -> Layout:
     groups = {name: np.array(at, int).reshape(shape) for name, shape, at in saved["groups"]}
-    return Layout(tuple(saved["names"]), groups)
+    trees = tuple(_tree(tree, start.get(tree["name"])) for tree in saved.get("trees", ()))
+    return Layout(tuple(saved["names"]), groups, trees)
+
+
+def _tree(saved: Tree, given: Any) -> ParameterTree:
+    def nested(node: Tree) -> Any:
+        ((kind, parts),) = node.items()
+        if kind == "dict":
+            return {key: nested(part) for key, part in parts}
+        if kind == "array":
+            return np.zeros(parts)
+        return {"list": list, "tuple": tuple}[kind](map(nested, parts))
+
+    name, shapes = saved["name"], {path: tuple(shape) for path, shape in saved["arrays"]}
+    if given is None and saved["nesting"] is None:
+        structure = jax.tree.structure(OrderedDict.fromkeys(shapes, 0))
+        return ParameterTree(name, structure, (None,) * len(shapes), shapes, is_stand_in=True)
+    tree = ParameterTree.of("start", name, nested(saved["nesting"]) if given is None else given, ())
+    if list(tree.shapes.items()) != list(shapes.items()):
+        raise ValueError(f"start[{name!r}]: the saved fit's has the arrays {shapes}")
+    return tree
 
 
 def _family(saved: Tree, given: Any) -> Distribution:
@@ -216,11 +242,12 @@ def _design(saved: Tree, family: Distribution) -> Design:
 def _curve(
     saved: Tree,
     model: Model | None,
+    start: Mapping[str, Any],
     family: Distribution,
     batch: tuple[int, ...],
     observations: Observations,
 ) -> Curve:
-    layout = _layout(saved["parameters"])
+    layout = _layout(saved["parameters"], start)
     levels, keys = _tuples(saved["levels"]), _tuples(saved["keys"])
     inputs, absent = tuple(saved["inputs"]), Absent("model")
     if model is None and saved["ready_made"] in models.__all__:
@@ -242,6 +269,11 @@ def _curve(
         )
     if (names := [parameter.name for parameter in model.parameters]) != list(layout.groups):
         raise ValueError(f"model: it takes {names}, but the saved fit has {list(layout.groups)}")
+    for name in (tree.name for tree in layout.trees if tree.is_stand_in):
+        raise ValueError(
+            f"start: a file cannot hold the form of {name!r}; hand back one like it with "
+            f"gj.load(path, model=..., start={{{name!r}: ...}})"
+        )
     # An unchanged ready-made model must stay itself, to be fitted in its own way.
     if any(_tuples(np.array(getattr(model, k), object).tolist()) != v for k, v in rules.items()):
         model = replace(model, **rules)
@@ -252,7 +284,7 @@ def _curve(
             values = np.arange(values[0].size).reshape(values[:1].shape) % len(levels)
         own = np.moveaxis(values, 0, -1)
         x[key] = values[0] if len(values) == 1 else Each(own.reshape(*own.shape[:-1], *batch))
-    shapes = {name: index.shape for name, index in layout.groups.items()}
+    shapes = {name: layout.tree(name) or index.shape for name, index in layout.groups.items()}
     curve = read_curve(model, x.get(None, x), shapes, family.n_predictors, batch, observations.used)
     reading = curve.reading._replace(levels=levels)
     return replace(curve, layout=layout, reading=reading, inputs=inputs, blank=saved["blank"])

@@ -21,6 +21,7 @@ from ..problem.design import Design
 from ..problem.labels import Axis, as_array, plain
 from ..problem.parameters import Layout
 from ..problem.penalty import Penalty
+from ..problem.trees import Tree as ParameterTree
 from .archive import FORMAT, Tree
 
 OBSERVATIONS = ("y", "where", "weights", "freq", "trials", "offset", "exposure", "family_data")
@@ -91,7 +92,30 @@ def _axes(axes: Axes) -> Tree:
 
 def _layout(layout: Layout) -> Tree:
     groups = [[name, index.shape, index.ravel().tolist()] for name, index in layout.groups.items()]
-    return {"names": layout.names, "groups": groups}
+    trees = [
+        {"name": tree.name, "arrays": [*map(list, tree.shapes.items())], "nesting": _nesting(tree)}
+        for tree in layout.trees
+    ]
+    return {"names": layout.names, "groups": groups, "trees": trees}
+
+
+def _nesting(tree: ParameterTree) -> Tree | None:
+    """Where it holds only dicts by text, lists and tuples of fitted arrays; else None."""
+
+    def described(node: object) -> Tree:
+        if type(node) is dict and all(type(key) is str for key in node):
+            return {"dict": [[key, described(part)] for key, part in node.items()]}
+        if type(node) is list or type(node) is tuple:
+            return {type(node).__name__: [described(part) for part in node]}
+        if isinstance(node, np.ndarray):
+            return {"array": node.shape}
+        raise TypeError
+
+    try:
+        is_plain = not tree.is_stand_in and all(other is None for other in tree.others)
+        return described(tree.built(np.asarray)) if is_plain else None
+    except TypeError:
+        return None
 
 
 def _design(design: Design) -> Tree:

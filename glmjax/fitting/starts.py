@@ -148,13 +148,16 @@ def suggested_start(problem: Problem, members: NDArray) -> NDArray:
     """
     layout, rule = problem.parameters.layout, problem.curve.model.start
     suggested = np.full((problem.n_members, problem.parameters.size), np.nan)
+
+    def suggest(rows: int | slice, values: Mapping[str, object]) -> None:
+        for name, value in values.items():
+            suggested[rows, layout.find("start", name)] = layout.read("start", name, value, ())[0]
+
     if isinstance(rule, Mapping):
-        for name, value in rule.items():
-            suggested[:, layout.find("start", name)] = value
+        suggest(slice(None), rule)
     elif rule is not None:
         for member in members:
-            for name, value in rule(*_data_of(problem.take(np.array([member])))).items():
-                suggested[member, layout.find("start", name)] = value
+            suggest(member, rule(*_data_of(problem.take(np.array([member])))))
     return filled(problem.parameters.start, suggested)
 
 

@@ -13,7 +13,7 @@ from .._types import Array, NDArray
 from ..fitting.information import variances
 from ..forking import refuse_if_forked
 from ..problem.function import explain
-from ..problem.parameters import Parameters, nearest_turn
+from ..problem.parameters import Named, nearest_turn
 from ..settings import own_settings
 from .base import BaseFit
 from .record import Record
@@ -39,20 +39,6 @@ class Derived(Record):
         return self._interval(level, method)
 
 
-class _Params(dict[str, Array]):
-    """One member's parameters as `g` sees them."""
-
-    def __init__(self, parameters: Parameters, theta: Array) -> None:
-        groups = list(parameters.layout.groups.items())[parameters.n_hidden :]
-        super().__init__({name: theta[index] for name, index in groups})
-        self._layout, self._theta = parameters.layout, theta
-
-    def __missing__(self, name: str) -> Array:
-        if name in self._layout.names[: len(self._layout.groups) - len(self)]:
-            raise ValueError(f"g: {name!r} belongs to the family, and is not among {list(self)}")
-        return self._theta[self._layout.find("g", name)]
-
-
 class Quantity:
     """`g` of a fit's parameters, with its value and gradients at the estimates.
 
@@ -67,7 +53,8 @@ class Quantity:
         parameters, self._g = fit.problem.parameters, g
 
         def value(theta: Array) -> Array:
-            return jnp.asarray(g(_Params(parameters, theta)), dtype=float)
+            named = Named("g", parameters.layout, parameters.n_hidden, theta)
+            return jnp.asarray(g(named), dtype=float)
 
         self._value, self._period = jax.jit(jax.vmap(value)), parameters.period
         gradients_at = jax.jit(jax.vmap(jax.jacfwd(value)))

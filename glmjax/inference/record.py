@@ -19,15 +19,16 @@ def read_only(array: NDArray) -> NDArray:
 
 
 class ByName(dict[str, NDArray]):
-    """Values by parameter. One entry of an array parameter, such as `"w[0]"`, is a key too."""
+    """Values by parameter. A part of one, such as `"w[0]"` or `"layer.w"`, is a key too."""
 
     def __init__(
         self, layout: Layout, values: NDArray, n_hidden: int = 0, has_ends: bool = False
     ) -> None:
         """`values` has the layout's entries on its last axis, or before an interval's two ends."""
         self._layout, self._values, self._has_ends = layout, values, has_ends
-        groups = list(layout.groups.items())[n_hidden:]
-        super().__init__({name: self._at(index) for name, index in groups})
+        super().__init__(
+            {name: layout.value("name", name, self._at) for name in list(layout.groups)[n_hidden:]}
+        )
 
     def stacked(self, first: int) -> NDArray:
         """The entries from position `first` on, along one axis."""
@@ -39,9 +40,10 @@ class ByName(dict[str, NDArray]):
         return read_only(values)[()]
 
     def __missing__(self, name: str) -> NDArray:
-        if name not in self._layout.names:
+        layout = self._layout
+        if name not in layout.names and not any(name in tree.shapes for tree in layout.trees):
             raise KeyError(f"{name!r} is not among {list(self)}")
-        return self._at(self._layout.names.index(name))
+        return self._at(layout.find("name", name))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

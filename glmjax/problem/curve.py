@@ -31,7 +31,7 @@ from .arrays import (
     require_rows,
 )
 from .function import Function, explain, freeze
-from .parameters import Layout
+from .parameters import Form, Layout
 from .pooling import Groups, repeated_rows
 from .tables import columns_of, levels_of
 
@@ -328,13 +328,16 @@ def _freeze(
     forms = tuple(jax.ShapeDtypeStruct(values.shape[1:], values.dtype) for values in inputs)
     # A user's function may have changed since its last call, and a ready-made one cannot.
     trace = _trace_once if _is_ready_made(model) else _trace
-    return trace(model, shapes, reading, forms, n_predictors)
+    return trace(model, shapes, layout.trees, reading, forms, n_predictors)
 
 
-def _trace(model: Model, shapes: Any, reading: Reading, forms: Any, n_predictors: int) -> Function:
+def _trace(
+    model: Model, shapes: Any, trees: Any, reading: Reading, forms: Any, n_predictors: int
+) -> Function:
     def call(values: Sequence[Array], rows: Sequence[Array]) -> Any:
         x = _Columns(zip(reading.keys, rows, strict=True))
         params = dict(zip(dict(shapes), values, strict=True))
+        params |= {tree.name: tree.built(params[tree.name].__getitem__) for tree in trees}
         if model.by is not None:
             level = x.pop(model.by)
             params |= {name: params[name].at[level].get(mode="clip") for name in model.varying}
@@ -369,7 +372,7 @@ def _readings(entries: Mapping[Any, Any], model: Model) -> Iterator[Reading]:
 def read_curve(
     model: Model,
     x: Any,
-    shapes: Mapping[str, tuple[int, ...]],
+    shapes: Mapping[str, Form],
     n_predictors: int,
     batch: tuple[int, ...],
     used: NDArray,

@@ -1,15 +1,19 @@
 """The names, limits and starts of a batch's parameters, as one vector for each member."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import jax
 import numpy as np
 
-from .._types import NDArray
+from .._types import Array, NDArray
 from ..families import Distribution
-from .arrays import Each, Members, members_first, numeric, pick, unknown_name
+from .arrays import Each, Members, pick, unknown_name
+from .trees import Tree, is_tree, per_member
+
+type Form = tuple[int, ...] | Tree  # of a parameter
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,13 +22,19 @@ class Layout:
 
     names: tuple[str, ...]  # one for each entry
     groups: Mapping[str, NDArray]  # the positions of each parameter, in its own shape
+    trees: tuple[Tree, ...] = ()  # the parameters that are pytrees, each one group, a vector
 
     @classmethod
     def of(cls, entries: Mapping[str, Any]) -> Layout:
-        """From each parameter's shape, or the list of its entries' labels."""
+        """From each parameter's shape or `Tree`, or the list of its entries' labels."""
         names: list[str] = []
         groups = {}
         for name, form in entries.items():
+            if isinstance(form, Tree):
+                own = cls.of(form.shapes).names
+                groups[name] = len(names) + np.arange(len(own))
+                names += own
+                continue
             if form == ():
                 groups[name] = np.array(len(names))
                 names.append(name)
@@ -34,7 +44,21 @@ class Layout:
             first = len(names)
             names += [f"{name}[{label}]" for label in labels]
             groups[name] = np.arange(first, len(names)).reshape(shape)
-        return cls(tuple(names), groups)
+        return cls(tuple(names), groups, tuple(f for f in entries.values() if isinstance(f, Tree)))
+
+    def tree(self, name: str) -> Tree | None:
+        return next((tree for tree in self.trees if tree.name == name), None)
+
+    def value(self, argument: str, name: str, array_at: Callable[[NDArray], Any]) -> Any:
+        """A parameter in the form of its start, with each array made from its positions."""
+        index, tree = self.find(argument, name), self.tree(name)
+        return array_at(index) if tree is None else tree.built(lambda at: array_at(index[at]))
+
+    def read(self, argument: str, name: str, value: Any, batch: tuple[int, ...]) -> NDArray:
+        """What the user gives for a parameter, as (members or 1, ...) in the shape of its group."""
+        if (tree := self.tree(name)) is not None and is_tree(value):
+            return tree.vectors(argument, value, batch)
+        return per_member(f"{argument}[{name!r}]", value, batch)
 
     def after(self, leading: list[str]) -> Layout:
         """This layout behind some scalars."""
@@ -44,15 +68,19 @@ class Layout:
             raise ValueError(f"family: it has its own parameter {clash.pop()!r}; rename yours")
         groups = {name: np.array(i) for i, name in enumerate(leading)}
         groups |= {name: np.asarray(index + len(leading)) for name, index in self.groups.items()}
-        return Layout((*leading, *self.names), groups)
+        return Layout((*leading, *self.names), groups, self.trees)
 
     def find(self, argument: str, name: str) -> NDArray:
-        """The positions of a parameter, or of one entry such as `w[0]`."""
+        """The positions of a parameter, of an array in a tree, or of one entry such as `w[0]`."""
         if name in self.groups:
             return self.groups[name]
         if name in self.names:
             return np.array(self.names.index(name))
-        raise unknown_name(argument, name, self.groups)
+        for tree in self.trees:
+            if name in tree.places:
+                return self.groups[tree.name][tree.places[name]]
+        paths = [path for tree in self.trees for path in tree.shapes]
+        raise unknown_name(argument, name, [*self.groups, *paths])
 
 
 def _commas(index: tuple[int, ...]) -> str:
@@ -132,6 +160,29 @@ class Parameters:
         return theta
 
 
+class Named(dict[str, Any]):
+    """One member's parameters as the user's function `argument` sees them."""
+
+    def __init__(self, argument: str, layout: Layout, n_hidden: int, theta: Array) -> None:
+        self._argument, self._layout, self._theta = argument, layout, theta
+        self._hidden = layout.names[:n_hidden]
+        super().__init__({name: self.__missing__(name) for name in list(layout.groups)[n_hidden:]})
+
+    def __missing__(self, name: str) -> Any:
+        if name in self._hidden:
+            raise ValueError(
+                f"{self._argument}: {name!r} belongs to the family, and is not among {list(self)}"
+            )
+        return self._layout.value(self._argument, name, lambda index: self._theta[index])
+
+
+def _as_dict(names: tuple[str, ...], values: Any) -> Any:
+    return dict(zip(names, values, strict=True))
+
+
+jax.tree_util.register_pytree_node(Named, lambda p: (list(p.values()), tuple(p)), _as_dict)
+
+
 def _items(argument: str, values: Any) -> Iterator[tuple[str, Any]]:
     is_own = isinstance(values, Each)
     values = values.value if is_own else values
@@ -141,21 +192,19 @@ def _items(argument: str, values: Any) -> Iterator[tuple[str, Any]]:
         yield name, Each(value) if is_own else value
 
 
-def start_shapes(batch: tuple[int, ...], *dicts: Any) -> dict[str, tuple[int, ...]]:
-    """The shape that each parameter is given by its start or fixed value."""
-    shapes: dict[str, tuple[int, ...]] = {}
+def start_shapes(batch: tuple[int, ...], *dicts: Any) -> dict[str, Form]:
+    """The shape or tree that each parameter is given by its start or fixed value."""
+    shapes: dict[str, Form] = {}
     for argument, values in zip(("start", "fixed"), dicts, strict=True):
         for name, value in _items(argument, values):
-            shape = _per_member(argument, name, value, batch).shape[1:]
-            shapes[name] = shape or shapes.get(name, ())
+            if isinstance(shapes.get(name), Tree):  # the start's, which a fixed value must fit
+                continue
+            if is_tree(value):
+                shapes[name] = Tree.of(argument, name, value, batch)
+            else:
+                shape = per_member(f"{argument}[{name!r}]", value, batch).shape[1:]
+                shapes[name] = shape or shapes.get(name, ())
     return shapes
-
-
-def _per_member(argument: str, name: str, value: Any, batch: tuple[int, ...]) -> NDArray:
-    label = f"{argument}[{name!r}]"
-    if isinstance(value, Each):
-        return members_first(numeric(value.value, label), batch, label).astype(float)
-    return numeric(value, label).astype(float)[None]
 
 
 def assign(target: NDArray, index: NDArray, values: NDArray, label: str) -> NDArray:
@@ -202,7 +251,7 @@ def read_parameters(
         return Parameters(layout, n_hidden, defaults[0], defaults[1], defaults[2], defaults[3, 0])
 
     def put(keys: str, argument: str, name: str, value: Any) -> None:
-        index, values = layout.find(argument, name), _per_member(argument, name, value, batch)
+        index, values = layout.find(argument, name), layout.read(argument, name, value, batch)
         if np.isnan(values).any() and argument != "start":
             raise ValueError(f"{argument}[{name!r}]: expected a number, got NaN or None")
         if np.isinf(values).any() and argument != "bounds":

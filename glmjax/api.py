@@ -22,6 +22,7 @@ from .problem.arrays import choose
 from .problem.curve import Curve, read_curve
 from .problem.design import Design, read_design
 from .problem.parameters import Parameters, read_parameters, start_shapes
+from .problem.prior import read_prior
 from .problem.problem import Problem
 from .result import Fit
 from .runtime.memory import require_memory
@@ -225,6 +226,21 @@ def _with_model_rules(parameters: Parameters, curve: Curve) -> Parameters:
     return replace(parameters, lower=lower)
 
 
+def _with_prior(problem: Problem, options: Options) -> Problem:
+    if (prior := options.get("prior")) is None:
+        return problem
+    if options.get("penalty") is not None:
+        raise ValueError("prior: give a prior or a penalty, not both; a ridge is a normal prior")
+    if options.get("optimizer") is not None:
+        raise ValueError("prior: it needs Newton's steps, so leave optimizer out")
+    if problem.is_quasi is not None:
+        raise ValueError(
+            "prior: some members of y hold rates and others counts, so a prior would weigh "
+            "differently in each; fit them apart, or name a quasi family"
+        )
+    return replace(problem, prior=read_prior(prior, problem.parameters))
+
+
 def _with_method(problem: Problem, options: Options) -> Problem:
     """With the choices that decide how the engine steps."""
     max_steps, optimizer = options.get("max_steps"), options.get("optimizer")
@@ -252,9 +268,9 @@ def _with_method(problem: Problem, options: Options) -> Problem:
 
 
 def _finish(problem: Problem, response: Response, options: Options) -> Fit:
-    problem, size = _with_method(problem, options), problem.parameters.size
     if response.is_quasi is not None:
         problem = replace(problem, is_quasi=response.is_quasi)
+    problem, size = _with_method(_with_prior(problem, options), options), problem.parameters.size
     require_memory(
         16 * problem.n_members * size * (2 if first_order.is_large(problem) else size + 2),
         "y",

@@ -1,6 +1,6 @@
 """The arguments that `fit` and `glm` share: aligned by their labels, and read as observations."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from os import PathLike
 from typing import Any, NamedTuple, TypedDict
@@ -35,6 +35,7 @@ class Options(TypedDict, total=False):
         bounds: `(low, high)` by name, with `None` for open.
         fixed: Values by name of parameters that are not estimated.
         penalty: `Ridge`, `Lasso`, `ElasticNet`, `Quadratic`, a dict of them by name, or `"firth"`.
+        prior: A JAX function of one member's dict of parameters that gives their log density.
         cov: `"expected"`, `"observed"`, `"sandwich"`, `Cluster(groups)` or `HAC(lags)`.
         max_steps: The most steps from any one start.
         optimizer: An optax optimiser to use in place of Newton steps.
@@ -56,6 +57,7 @@ class Options(TypedDict, total=False):
     bounds: Any
     fixed: Any
     penalty: Any
+    prior: Callable[..., Any] | None
     cov: Any
     max_steps: int | None
     optimizer: Any

@@ -35,9 +35,10 @@ from .problem.curve import Curve, Reading, read_curve
 from .problem.design import Design
 from .problem.labels import Axis
 from .problem.observations import Observations
-from .problem.parameters import Layout, read_parameters
+from .problem.parameters import Layout, Parameters, read_parameters
 from .problem.penalty import Path, Penalty, identity
 from .problem.predictor import Predictor
+from .problem.prior import read_prior
 from .problem.problem import Problem
 from .problem.trees import Tree as ParameterTree
 from .result import Fit
@@ -56,6 +57,8 @@ class SavedNumbers(Fit):
         members = np.ravel(self.positions(index))
         known = {name: vars(self)[name] for name in _CARRIED if name in vars(self)}
         vars(part).update(jax.tree.map(lambda values: values[members], known))
+        if "log_evidence" in vars(self):
+            vars(part)["log_evidence"] = part.shaped(np.ravel(self.log_evidence)[members])
         return part
 
 
@@ -65,19 +68,20 @@ def load(
     model: Model | Callable[..., Any] | None = None,
     family: Family | None = None,
     link: Link | None = None,
+    prior: Callable[..., Any] | None = None,
     start: Mapping[str, Any] | None = None,
 ) -> Fit:
     """Read a fit that `Fit.save` wrote.
 
-    A file holds no code, so hand back any function, family or link of your own; each is checked
-    against the saved fit. Without them the estimates and statistics still open, but what needs
-    the model, such as `predict`, raises. For a parameter that is a module, `start` takes one of
-    the same form, whose values do not matter.
+    A file holds no code, so hand back any function, family, link or prior of your own; each is
+    checked against the saved fit. Without them the estimates and statistics still open, but what
+    needs the model, such as `predict`, raises. For a parameter that is a module, `start` takes one
+    of the same form, whose values do not matter.
     """
     tree = archive.read(path)
-    given = {"model": model, "family": family, "link": link}
+    given = {"model": model, "family": family, "link": link, "prior": prior}
     try:
-        fit = restored(tree, model, family, link, start)
+        fit = restored(tree, model, family, link, start, prior)
     except (KeyError, IndexError, TypeError) as error:
         raise archive.damaged(path, error) from error
     names = [name for name, value in given.items() if value is not None]
@@ -86,14 +90,17 @@ def load(
     return fit
 
 
-def restored(tree: Tree, model: Any, family: Any, link: Any, start: Any = None) -> Fit:
+def restored(
+    tree: Tree, model: Any, family: Any, link: Any, start: Any = None, prior: Any = None
+) -> Fit:
     with own_settings():
-        return _restored(
-            tree, None if model is None else as_model(model), family, link, start or {}
-        )
+        model = None if model is None else as_model(model)
+        return _restored(tree, model, family, link, start or {}, prior)
 
 
-def _restored(tree: Tree, model: Model | None, family: Any, link: Any, start: Any) -> Fit:
+def _restored(
+    tree: Tree, model: Model | None, family: Any, link: Any, start: Any, prior: Any
+) -> Fit:
     has_roots, tree = tree.get("format", 1) > 1, migrated(tree)
     batch = tuple(tree["batch"])
     distribution = _family(tree["family"], family)
@@ -116,6 +123,7 @@ def _restored(tree: Tree, model: Model | None, family: Any, link: Any, start: An
         observations,
         parameters,
         _penalty(tree["penalty"], parameters.size),
+        prior=_prior(tree.get("has_prior", False), prior, parameters),
         **tree["settings"],
     )
     results = tree["results"]
@@ -125,7 +133,8 @@ def _restored(tree: Tree, model: Model | None, family: Any, link: Any, start: An
     function = None if predictor.model is None else predictor.model.function
     density = distribution.density if isinstance(distribution, Custom) else None
     is_whole = not any(
-        isinstance(part, Absent) for part in (function, density, problem.link.inverse)
+        isinstance(part, Absent)
+        for part in (function, density, problem.link.inverse, problem.prior)
     )
     if is_whole and not has_roots:
         _renew_roots(problem, solution)
@@ -143,6 +152,8 @@ def _restored(tree: Tree, model: Model | None, family: Any, link: Any, start: An
     if saved["cov_root"] is not None:
         vars(fit)["cov_root"] = read_only(saved["cov_root"])
         vars(fit)["parameter_costs"] = read_only(saved["degrees_of_freedom"])
+    if (evidence := saved.get("log_evidence")) is not None:
+        vars(fit)["log_evidence"] = fit.shaped(evidence)
     return fit
 
 
@@ -216,6 +227,14 @@ def _family(saved: Tree, given: Any) -> Distribution:
         return {family.name: family for family in CENSORED_FAMILIES.values()}[saved["name"]]
     family: Any = FAMILIES[saved["name"]]
     return replace(family, n_classes=saved["n_classes"]) if family.is_categorical else family
+
+
+def _prior(has_prior: bool, given: Any, parameters: Parameters) -> Any:
+    if given is None:
+        return Absent("prior") if has_prior else None
+    if not has_prior:
+        raise ValueError("prior: the saved fit has none")
+    return read_prior(given, parameters)
 
 
 def _link(saved: Tree, given: Any) -> Link:
@@ -309,7 +328,9 @@ def _cov_kind(saved: Tree, problem: Problem) -> CovKind:
 
 def require_same(fit: Fit, saved: Tree, argument: str) -> None:
     found = probe(fit, saved["members"], saved["rows"])
-    for name, words in [("mean", "fitted means"), ("loss", "likelihood")]:
+    for name, words in [("mean", "fitted means"), ("loss", "likelihood"), ("log_prior", "prior")]:
+        if name not in found:
+            continue
         size = np.abs(np.nan_to_num(saved[name], posinf=0, neginf=0))
         floor = _SAME_FLOOR * (size.max(initial=0) if name == "mean" else 1.0)
         if not np.allclose(found[name], saved[name], rtol=_SAME, atol=floor, equal_nan=True):

@@ -21,7 +21,9 @@ from ..problem.design import Design
 from ..problem.labels import Axis, as_array, plain
 from ..problem.parameters import Layout
 from ..problem.penalty import Penalty
+from ..problem.prior import log_densities
 from ..problem.trees import Tree as ParameterTree
+from ..tracing import Traced
 from .archive import FORMAT, Tree
 
 OBSERVATIONS = ("y", "where", "weights", "freq", "trials", "offset", "exposure", "family_data")
@@ -62,6 +64,7 @@ def described(fit: BaseFit) -> Tree:
         "curve": None if predictor.is_linear else _curve(problem.curve),
         "parameters": _named(problem.parameters, LIMITS),
         "penalty": _penalty(problem.penalty),
+        "has_prior": problem.prior is not None,
         "settings": _named(problem, ("firth", "search", "max_steps", "is_quasi")),
         "cov": _cov_kind(fit.cov_kind),
         "results": {"status": STATUS_NAMES[solution.status]}
@@ -179,11 +182,12 @@ def _statistics(fit: BaseFit) -> Tree:
         "null": _named(fit.null_totals, TOTALS),
         "cov_root": fit.cov_root if is_small else None,
         "degrees_of_freedom": fit.parameter_costs if is_small else None,
+        "log_evidence": None if fit.problem.prior is None else np.ravel(fit.log_evidence),
     }
 
 
 def probe(fit: BaseFit, members: NDArray | None = None, rows: NDArray | None = None) -> Tree:
-    """Some fitted means and losses, by which to know the user's functions again."""
+    """Some fitted means, losses and log priors, by which to know the user's functions again."""
 
     def spaced(places: NDArray, most: int) -> NDArray:
         return places[:: max(-(-len(places) // most), 1)]
@@ -199,4 +203,7 @@ def probe(fit: BaseFit, members: NDArray | None = None, rows: NDArray | None = N
     with np.errstate(all="ignore"):
         values = measures.row_values(problem, take(fit.solution, members))
         mean, loss = values.mean[:, rows], np.where(used, values.loss, 0.0)
-    return {"members": members, "rows": rows, "mean": mean, "loss": loss.sum(1)}
+    found = {"members": members, "rows": rows, "mean": mean, "loss": loss.sum(1)}
+    if isinstance(problem.prior, Traced):
+        found["log_prior"] = log_densities(problem.prior, fit.solution.theta[members])
+    return found

@@ -33,7 +33,7 @@ _LEAST_SCALE = 1e-6  # of a parameter's peak information, or its steps would gro
 
 def is_large(problem: Problem) -> bool:
     size = problem.parameters.size
-    if size <= _MOST_NONLINEAR or problem.firth:
+    if size <= _MOST_NONLINEAR or problem.firth or problem.prior is not None:
         return False
     if problem.predictor.is_linear or problem.curve.function.is_linear:
         return size > _MOST_LINEAR

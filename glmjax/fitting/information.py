@@ -6,6 +6,7 @@ from .._types import NDArray
 from ..core.tolerances import JITTER
 
 UNKNOWN = 1e140  # a standard error that stands for no information; its square is still finite
+_INDEFINITE = 1e-8  # on a unit diagonal, a negative eigenvalue that rounding does not explain
 
 
 def diagonal(matrices: NDArray) -> NDArray:
@@ -43,6 +44,10 @@ def scaled_eigen(matrices: NDArray) -> tuple[NDArray, NDArray, NDArray]:
     scale = np.sqrt(np.abs(diagonal(matrices)))
     unit = matrices / scale[:, :, None] / scale[:, None, :]
     return scale, *np.linalg.eigh(np.nan_to_num(unit, posinf=0.0, neginf=0.0))
+
+
+def is_indefinite(matrices: NDArray, among: NDArray) -> NDArray:
+    return scaled_eigen(matrices * among[:, None] * among[:, :, None])[1][:, 0] < -_INDEFINITE
 
 
 def square_root(matrices: NDArray) -> NDArray:

@@ -129,7 +129,8 @@ def _examine(
         is_flat=is_stationary(run) & (loose & (inflated > SINGULAR)).any(1),
         undetermined=inflated > SINGULAR,
     )
-    if attempt == 2 or not len(ill := np.flatnonzero((inflated > ILL_CONDITIONED).any(1))):
+    is_last = attempt == 2 or problem.prior is not None  # a prior is on the columns as they are
+    if is_last or not len(ill := np.flatnonzero((inflated > ILL_CONDITIONED).any(1))):
         return evidence, growth
     is_one_group = not attempt and are_alike(problem.take(members[ill]))
     groups = [ill] if is_one_group else np.split(ill, len(ill))

@@ -44,7 +44,7 @@ def linear_form(problem: Problem) -> LinearForm | None:
     predictor = problem.predictor
     if predictor.is_linear or not predictor.is_shared or predictor.n_predictors > 1:
         return None
-    if problem.parameters.period.any():
+    if problem.parameters.period.any() or problem.prior is not None:
         return None
     if _takes_declared_form(problem):
         return LinearForm(in_coefficients(problem), partial(_to_parameters, problem), True)
@@ -79,7 +79,7 @@ def _takes_declared_form(problem: Problem) -> bool:
         return False
     lower, upper = parameters.lower[:, own], parameters.upper[:, own]
     is_free = (np.isinf(lower) | (lower == POSITIVE)).all() and np.isinf(upper).all()
-    is_plain = problem.penalty is None and not problem.firth and not problem.family.is_categorical
+    is_plain = not problem.is_penalised and not problem.family.is_categorical
     return bool(is_free and is_plain and model.reparameterisation.is_of(model))
 
 

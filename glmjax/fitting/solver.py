@@ -111,6 +111,9 @@ class Solver:
             is_free = problem.firth_entries
             is_free = ~problem.parameters.is_fixed if is_free is None else is_free
             inputs = (inputs, pad(is_free, room if len(is_free) > 1 else 1))
+        if problem.prior is not None:
+            n = problem.sample.count.sum(1)
+            inputs = (inputs, pad(n, room if len(n) > 1 else 1))
         matrix = penalty.matrix if penalty is not None and penalty.has_matrix else None
         return Data(rows, inputs, matrix)
 

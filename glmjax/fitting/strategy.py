@@ -7,6 +7,7 @@ import jax
 
 from ..compiling import current_device
 from ..core.objectives import Firth, Objective
+from ..core.posterior import Posterior
 from ..problem.arrays import padded_size, power_of_two
 from ..problem.problem import Problem
 from ..runtime.schedule import Schedule
@@ -80,7 +81,8 @@ def sizes(problem: Problem, n_rows: int | None = None, wide: int | None = None) 
     fitting = min(_CHUNK_ROWS // n_rows, _CHUNK_MATRICES // size**2)
     room = widened(power_of_two(min(fitting, _MOST_MEMBERS)), count, wide)
     all_lanes = min(power_of_two(_rows_at_once(problem, wide) // n_rows), room)
-    if problem.firth or not predictor.is_linear:  # a search has more tasks than members
+    is_dense = problem.firth or problem.prior is not None
+    if is_dense or not predictor.is_linear:  # a search has more tasks than members
         if wide > 1:
             return Sizes(all_lanes, room, 2 * room)
         lanes = power_of_two(min(_JACOBIAN_VALUES // (n_rows * size), _MOST_LANES))
@@ -102,5 +104,8 @@ def choose_objective(problem: Problem, lanes: int, exact_hessian: bool = False) 
     predictor, wide = problem.predictor, breadth()
     if problem.firth:
         return Firth(problem.likelihood, predictor.function)
+    if problem.prior is not None:
+        has_curvature = not predictor.is_linear
+        return Posterior(problem.likelihood, predictor.function, has_curvature, problem.prior)
     least_block = power_of_two(_rows_at_once(problem, wide) // lanes) if wide > 1 else 0
     return predictor.objective(problem.likelihood, lanes, least_block, exact_hessian)

@@ -5,8 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from .._types import NDArray
+from ..problem.prior import log_densities
 from ..problem.problem import Problem
 from .solution import Solution
+
+_SAME_PRIOR = 1e-10  # a log density summed in another order agrees to this
 
 
 class Symmetry(NamedTuple):
@@ -21,7 +24,7 @@ class Symmetry(NamedTuple):
     ) -> tuple[NDArray, NDArray]:
         """`theta` with each member's groups in its row of `ranking`; and the order of its entries.
 
-        A member stays as it is where its bounds, fixed values or penalty tell the groups apart.
+        A member stays as it is where its bounds, fixed values, penalty or prior tell them apart.
         """
         parameters, same = problem.parameters, np.arange(theta.shape[1])
         order = np.tile(same, (len(theta), 1))
@@ -44,6 +47,9 @@ class Symmetry(NamedTuple):
                 is_alike &= np.take_along_axis(strength, order, 1) == strength * ~is_turned
             matrix = penalty.matrix
             is_alike &= (matrix[order[:, :, None], order[:, None]] == matrix).all(2)
+        if problem.prior is not None:
+            after, was = (log_densities(problem.prior, values) for values in (new, theta))
+            is_alike &= np.isclose(after, was, rtol=_SAME_PRIOR, atol=_SAME_PRIOR)[:, None]
         is_free = (is_alike | np.isnan(theta)).all(1, keepdims=True)
         return parameters.wrap(np.where(is_free, new, theta)), np.where(is_free, order, same)
 

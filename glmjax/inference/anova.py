@@ -101,7 +101,7 @@ def anova(fit: BaseFit, kind: str = "sequential") -> Anova:
     require_fit("fit", fit)
     is_sequential = choose("kind", kind, {"sequential": True, "marginal": False})
     problem, schedule = fit.problem, fit.schedule.next_call()
-    if problem.penalty is not None or problem.firth:
+    if problem.is_penalised:
         raise ValueError("fit: a penalised deviance has no chi-squared law; use gj.lrt on two fits")
     names: tuple[str, ...]
     if not problem.predictor.is_linear:

@@ -21,6 +21,7 @@ from . import measures
 from .arguments import read_level
 from .covariance import covariance_root
 from .estimable import lost_entries
+from .laplace import log_evidence
 from .misfit import Misfit, examine_residuals
 from .record import ByName, read_only
 from .sandwich import Cluster, CovKind
@@ -263,6 +264,17 @@ class BaseFit:
     def loglik(self) -> NDArray:
         """The log-likelihood, as R defines it; NaN in the quasi families."""
         return self.shaped(measures.over_members(measures.loglik, self.problem, self.totals))
+
+    @cached_property
+    def log_evidence(self) -> NDArray:
+        """The log marginal likelihood under `prior`, by Laplace's approximation at the mode.
+
+        It is NaN without a prior, and where the mode is on a bound or not unique.
+        """
+        if self.problem.prior is None:
+            return self.shaped(np.full(self.problem.n_members, np.nan))
+        values = measures.over_members(log_evidence, self.problem, self.solution, self.totals)
+        return self.shaped(values)
 
     @property
     def n_params(self) -> NDArray:

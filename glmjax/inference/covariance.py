@@ -17,7 +17,7 @@ from ..fitting import Solution, Status
 from ..fitting.conditioning import condition
 from ..fitting.dispatch import chunks
 from ..fitting.evidence import estimated, information
-from ..fitting.information import inflation, inverse_root, scaled_eigen, square_root, variances
+from ..fitting.information import inflation, inverse_root, is_indefinite, square_root, variances
 from ..fitting.records import take
 from ..fitting.reparameterisation import in_coefficients, linear_form
 from ..fitting.solver import Solver
@@ -27,8 +27,6 @@ from . import measures
 from .limits import within_bounds
 from .replicates import pooled
 from .sandwich import UNSEEN, CovKind, meat, within_one_cluster
-
-_INDEFINITE = 1e-8  # on a unit diagonal, a negative eigenvalue that rounding does not explain
 
 
 def covariance_root(
@@ -83,6 +81,8 @@ def information_root(
     problem: Problem, solution: Solution, is_observed: bool = False, holds_auxiliary: bool = False
 ) -> NDArray:
     """The root of the inverse information, worked out afresh; NaN where it is indefinite."""
+    if problem.prior is not None:
+        return measures.posterior_root(problem, solution, is_observed, holds_auxiliary)[0]
     size = problem.parameters.size
     roots = np.full((problem.n_members, size, size), np.nan)
     solution = solution._replace(theta=within_bounds(problem.parameters, solution.theta))
@@ -116,7 +116,5 @@ def _inverted(
     matrices = run.hessian if is_observed else information(problem, run)
     root, is_known = inverse_root(matrices, free), free & ~solution.undetermined
     is_ill = np.any(is_known & (inflation(variances(root), matrices) > ILL_CONDITIONED), axis=1)
-    root[
-        scaled_eigen(matrices * is_known[:, None] * is_known[:, :, None])[1][:, 0] < -_INDEFINITE
-    ] = np.nan
+    root[is_indefinite(matrices, is_known)] = np.nan
     return root, is_ill

@@ -90,7 +90,7 @@ def _is_same_likelihood(small: Problem, large: Problem) -> bool:
 
 def _is_constant(fit: BaseFit) -> bool:
     """Whether it is the best constant mean, however that was written."""
-    if fit.problem.penalty is not None or fit.problem.firth:
+    if fit.problem.is_penalised:
         return False
     return np.allclose(
         fit.totals.loss, constant_fit(fit).totals.loss, rtol=_SAME_LOSS, equal_nan=True

@@ -14,6 +14,8 @@ from ..core.likelihood import Likelihood, Rows
 from ..families import Categorical
 from ..families.base import with_row_data
 from ..fitting import Solution, Status, first_order, solve, symmetric
+from ..fitting.curvature import posterior_information
+from ..fitting.information import inverse_root, is_indefinite
 from ..fitting.records import join, take
 from ..fitting.reparameterisation import working_eta
 from ..fitting.rowwise import WHOLE, in_numpy, on_tile, over_rows, over_tiles
@@ -287,8 +289,29 @@ def null_totals(
     return totals(scored, solution, eta)
 
 
+def posterior_dispersion(problem: Problem, total: Totals) -> NDArray:
+    """(members,): the dispersion that goes with a posterior's mode, deviance/n."""
+    return total.deviance / total.nobs if problem.profiles_dispersion else np.ones(len(total.nobs))
+
+
+def posterior_root(
+    problem: Problem, solution: Solution, is_observed: bool = False, holds_auxiliary: bool = False
+) -> tuple[NDArray, NDArray]:
+    """The root of (I + φS)⁻¹, for the information I and the prior's curvature S; and φS."""
+    dispersion = posterior_dispersion(problem, totals(problem, solution))
+    data, prior = posterior_information(problem, solution.theta, dispersion, is_observed)
+    free = np.broadcast_to(~problem.parameters.is_fixed, solution.theta.shape).copy()
+    free[:, : problem.parameters.n_hidden * holds_auxiliary] = False
+    root = inverse_root(data + prior, free)
+    is_lost = is_indefinite(data + prior, free & ~solution.undetermined)
+    root[is_lost | (solution.status >= Status.FAILED)] = np.nan
+    return root, prior
+
+
 def unit_root(problem: Problem, solution: Solution) -> NDArray:
     """The root of the inverse information at unit dispersion."""
+    if problem.prior is not None:
+        return over_members(lambda *chunk: posterior_root(*chunk)[0], problem, solution)
     if solution.root is None:
         return first_order.covariance_root(problem, solution)
     return solution.root
@@ -307,13 +330,22 @@ def _less_absent_classes(problem: Problem, n_classes: int, cost: NDArray) -> NDA
     return cost * (np.arange(cost.shape[1]) >= each * np.minimum(n_absent, n_classes - 1)[:, None])
 
 
+def _shares_of_prior(problem: Problem, solution: Solution) -> NDArray:
+    root, prior = posterior_root(problem, solution)
+    shares = np.vecdot(prior @ root, root)
+    return np.where(np.isnan(shares) | solution.undetermined, 0.0, shares)
+
+
 def degrees_of_freedom(problem: Problem, solution: Solution) -> NDArray:
     """What each estimated parameter costs, (members, size): 1, or less under a penalty.
 
     Under a quadratic penalty S it is the diagonal of I - (H + S)⁻¹S, for the information H (Hastie
     and Tibshirani 1990). A lasso counts those that are not zero (Zou, Hastie and Tibshirani 2007).
+    A prior's curvature counts as such a penalty.
     """
     cost = (~problem.parameters.is_fixed & ~solution.dropped).astype(float)
+    if problem.prior is not None:
+        return cost - over_members(_shares_of_prior, problem, solution)
     if (penalty := problem.penalty) is None:
         if isinstance(problem.family, Categorical):
             return _less_absent_classes(problem, problem.family.n_classes, cost)

@@ -52,7 +52,7 @@ def require_comparable(small: BaseFit, large: BaseFit | None) -> None:
 def examine_null(small: BaseFit, large: BaseFit, is_constant: bool) -> NDArray:
     """The members for which the asymptotic test is wrong. Refuses fits that are not nested."""
     problem, everyone = large.problem, np.ones(large.problem.n_members, bool)
-    if any(p.penalty is not None or p.firth for p in (small.problem, problem)):
+    if small.problem.is_penalised or problem.is_penalised:
         return everyone
     form, predictor = linear_form(problem), problem.predictor
     is_linear = predictor.is_linear or (form is not None and not form.keeps_coefficients)

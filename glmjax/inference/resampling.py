@@ -50,7 +50,8 @@ class Resampling:
     def replicates(self, job: Job) -> Problem:
         solution, part = take(self.solution, job.members), self.problem.take(job.members)
         warm_start = within_bounds(part.parameters, solution.theta)
-        tolerance = _TOLERANCE * np.nan_to_num(self.dispersion[job.members])
+        unit = np.where(part.profiles_dispersion, 1.0, self.dispersion[job.members])  # of the loss
+        tolerance = _TOLERANCE * np.nan_to_num(unit)
         return self._resample(
             replace(part, warm_start=warm_start, tolerance=tolerance), solution, job
         )
@@ -83,7 +84,7 @@ class Parametric(Resampling):
 
 def _isolated(problem: Problem, solution: Solution, dispersion: NDArray) -> NDArray:
     """The members whose replicates need no search."""
-    if not can_be_isolated(problem):
+    if problem.prior is not None or not can_be_isolated(problem):
         return np.zeros(problem.n_members, bool)
 
     def check(part: Problem, solution: Solution, dispersion: NDArray) -> NDArray:
@@ -200,7 +201,8 @@ def read_resampling(
     estimate = (fit.solution, fit.dispersion.reshape(-1), seed)
     if kind == "parametric":
         require_distribution("kind", family)
-        table = problem if family.pools_rows else single_draws(problem)
+        is_averaged = family.pools_rows and not problem.profiles_dispersion
+        table = problem if is_averaged else single_draws(problem)
         return Parametric(problem, table, *estimate, _isolated(table, *estimate[:2])), None
     table, rows = expanded(problem)
     common = (problem, table, *estimate)

@@ -61,6 +61,9 @@ class Walks:
         self.quantile = plan.quantile[members][self.member]
         # The fit's own loss may differ from that of pooled rows by a constant.
         self.least = solve(replace(self.problem, search=False)).loss[self.member]
+        self.totals = None
+        if problem.profiles_dispersion:
+            self.totals = take(measures.totals(problem, solution), self.member)
 
         own, count = (self.member, self.entry), len(self.entry)
         self.estimate, self.origin = theta[own], theta[self.member]
@@ -144,7 +147,10 @@ class Walks:
 
     def root(self, walks: NDArray, found: Solution) -> NDArray:
         """The root of the rise in scaled deviance, NaN where no fit was found."""
-        rise = 2 * (found.loss - self.least[walks]) / self.dispersion[walks]
+        rise = 2 * (found.loss - self.least[walks])
+        if self.totals is not None:  # from n log(deviance) back to the units of the deviance
+            rise = self.totals.deviance[walks] * np.expm1(rise / self.totals.nobs[walks])
+        rise = rise / self.dispersion[walks]
         return np.where(found.status < Status.FAILED, np.sqrt(np.maximum(rise, 0)), np.nan)
 
     def advance(self, walks: NDArray, distance: NDArray, theta: NDArray) -> None:

@@ -1,17 +1,14 @@
 """The posterior, deviance and covariance of one fit, as differentiable JAX functions."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 
 from .._types import Array, PyTree
 from ..core.implicit import Criterion, inverse
 from ..core.likelihood import Rows
 from ..core.objectives import Dense, QuadraticModel
-
-LogPrior = Callable[[Array], Array]
+from ..core.posterior import LogPrior, Posterior, deviance, prior_curvature
 
 
 class Member(NamedTuple):
@@ -34,35 +31,17 @@ class Member(NamedTuple):
         family, split, (y, weight) = likelihood.family, likelihood.n_auxiliary, self.rows[:2]
         mean = likelihood.mean(self.rows, function(function.split(theta[split:]), self.inputs))
         auxiliary = theta[:split, None]
-        deviance = jnp.where(weight > 0, weight * family.deviance(y, mean, auxiliary), 0.0).sum()
+        total = deviance(self.objective, theta, self.rows, self.inputs)
         if not family.estimates_dispersion:
-            return deviance, jnp.zeros(())
+            return total, jnp.zeros(())
         squares = (y - mean.value) ** 2 / family.variance(mean, auxiliary)
-        return deviance, jnp.where(weight > 0, weight * squares, 0.0).sum()
+        return total, jnp.where(weight > 0, weight * squares, 0.0).sum()
 
     def posterior(self, log_prior: LogPrior, theta: Array) -> QuadraticModel:
-        """The loss less the log prior.
-
-        An estimated dispersion φ is profiled out, as deviance/n, which makes the loss n log(φ)/2.
-        """
-        model = self.model(theta)
-        if self.objective.likelihood.family.estimates_dispersion:
-            dispersion = self.totals(theta)[0] / self.n
-            loss, gradient = self.n * jnp.log(dispersion) / 2, model.gradient / dispersion
-            hessian = model.hessian / dispersion - 2 / self.n * jnp.outer(gradient, gradient)
-            magnitude = jnp.abs(loss) + model.magnitude / dispersion
-            model = QuadraticModel(loss, magnitude, gradient, hessian, model.fisher / dispersion)
-        value, gradient = jax.value_and_grad(log_prior)(theta)
-        hessian = -jax.hessian(log_prior)(theta)
-        # The information must stay definite where a prior with long tails bends the wrong way.
-        is_convex = jnp.linalg.eigvalsh(jax.lax.stop_gradient(hessian))[0] >= 0
-        return QuadraticModel(
-            model.loss - value,
-            model.magnitude + jnp.abs(value),
-            model.gradient - gradient,
-            model.hessian + hessian,
-            model.fisher + jnp.where(is_convex, hessian, jnp.diag(jnp.abs(jnp.diag(hessian)))),
-        )
+        """The loss less the log prior."""
+        plain = self.objective
+        objective = Posterior(plain.likelihood, plain.function, plain.has_curvature, log_prior)
+        return objective.at(theta, self.rows, (self.inputs, self.n))
 
     def covariance(
         self, criterion: Criterion, theta: Array, log_prior: LogPrior | None
@@ -74,7 +53,7 @@ class Member(NamedTuple):
         (deviance, pearson), total = self.totals(theta), information + criterion.penalty.hessian()
         if log_prior is not None:
             dispersion = deviance / self.n if family.estimates_dispersion else 1
-            total -= dispersion * jax.hessian(log_prior)(theta)
+            total += prior_curvature(log_prior, theta, dispersion)
         is_free = criterion.lower < criterion.upper
         both = is_free & is_free[:, None]
         cov = both * inverse(jnp.where(both, total, jnp.eye(len(theta))))

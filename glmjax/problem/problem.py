@@ -10,6 +10,7 @@ from .._types import NDArray
 from ..core.likelihood import Likelihood, Rows
 from ..families import Distribution, Sample
 from ..links import Link
+from ..tracing import Traced
 from .arrays import Members, pick, weighted_sum
 from .curve import Curve
 from .design import Design
@@ -46,6 +47,7 @@ class Problem:
     is_quasi: NDArray | None = None
     # (members or 1, size): whose information Firth's prior takes, if not that of the free ones
     firth_entries: NDArray | None = None
+    prior: Traced | None = None  # the log density of θ
 
     @property
     def n_members(self) -> int:
@@ -72,6 +74,16 @@ class Problem:
     @property
     def n_auxiliary(self) -> int:
         return len(self.family.auxiliary)
+
+    @property
+    def is_penalised(self) -> bool:
+        """Whether more than the likelihood is maximised."""
+        return self.penalty is not None or self.firth or self.prior is not None
+
+    @property
+    def profiles_dispersion(self) -> bool:
+        """Then the loss is n log(deviance/n)/2 less the log prior, and no sum over rows."""
+        return self.prior is not None and self.family.estimates_dispersion
 
     @property
     def censoring(self) -> NDArray:
@@ -165,7 +177,7 @@ class Problem:
     @cached_property
     def dispersion_guess(self) -> NDArray:
         """The dispersion about a constant mean, roughly: the unit in which losses are large."""
-        if not self.family.estimates_dispersion:
+        if not self.family.estimates_dispersion or self.profiles_dispersion:
             return np.ones(self.n_members)
         y, weight = self.rows[:2]
         power = 2 - (self.family.exposure_power or 0)  # of the mean in the variance
@@ -184,6 +196,7 @@ class Problem:
         has_exposure = self.observations.exposure is not None
         return (
             self.family.pools_rows
+            and not self.profiles_dispersion
             and self.observations.offset is None
             and not (has_exposure and self.family.exposure_power is None)
         )

@@ -37,7 +37,7 @@ class Tree:
         return cls(name, structure, others, shapes)
 
     def __reduce__(self) -> Any:
-        """By value, since an activation may be a lambda. A module's bare structure would not last."""
+        """By value, for lambdas; and as a tree, since a module's bare structure does not last."""
         example = jax.tree.unflatten(self.structure, [0] * len(self.others))
         fields = (self.name, example, self.others, self.shapes, self.is_stand_in)
         return _unpickled, (cloudpickle.dumps(fields),)

@@ -69,6 +69,8 @@ def _heading(fit: BaseFit) -> str:
     parts.append(f"Link: {label(link)}")
     if problem.firth:
         parts.append("Penalty: Firth")
+    elif problem.prior is not None:
+        parts.append("Estimates: posterior mode")
     elif (penalty := problem.penalty) is not None:
         kind = "elastic net" if penalty.l2.any() else "lasso"
         parts.append(f"Penalty: {kind if penalty.l1.any() else 'quadratic'}")
@@ -221,6 +223,7 @@ def _goodness(fit: BaseFit) -> Iterator[str]:
     ]:
         yield f"{name} deviance: {number(deviance, 5)} on {count(df)} degrees of freedom"
     criteria = {"Log-likelihood": fit.loglik, "AIC": fit.aic, "BIC": fit.bic}
+    criteria |= {} if fit.problem.prior is None else {"Log evidence": fit.log_evidence}
     yield "   ".join(f"{name}: {number(value, 5)}" for name, value in criteria.items())
 
 

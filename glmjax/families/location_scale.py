@@ -30,6 +30,18 @@ _NODES = np.exp(np.pi / 2 * np.sinh(_GRID))
 _WEIGHTS = _STEP * np.pi / 2 * np.cosh(_GRID) * _NODES
 
 
+def quantile(values: NDArray, share: float) -> NDArray:
+    """(members, 1), of what is not NaN. NumPy's own goes through the members one by one."""
+    place = share * ((~np.isnan(values)).sum(1, keepdims=True) - 1)
+    around = np.hstack([np.floor(place), np.ceil(place)]).astype(int)
+    return np.take_along_axis(np.sort(values, axis=1), around, 1).mean(1, keepdims=True)
+
+
+def spread(errors: NDArray, share: float) -> NDArray:
+    """That quantile of the sizes of the errors that are not zero."""
+    return quantile(np.where(errors != 0, np.abs(errors), np.nan), share)
+
+
 @dataclass(frozen=True)
 class Normal(Distribution):
     """The loss is log(scale) - log f(z) in an exact row, and -log P(Z > ±z) in a censored one."""
@@ -69,11 +81,9 @@ class Normal(Distribution):
         return jnp.array([[zero + 2, zero], [zero, about_mean]])
 
     def initial_auxiliary(self, y: NDArray, weight: NDArray) -> NDArray:
-        """The median absolute deviation, of the rows that are not on the median."""
-        values = np.ma.masked_where(np.broadcast_to(weight <= 0, y.shape), y)
-        distance = np.abs(values - np.ma.median(values, axis=1, keepdims=True))
-        spread = np.ma.median(np.ma.masked_equal(distance, 0), axis=1, keepdims=True)
-        return np.log(np.ma.filled(spread, 1.0))
+        """The upper quartile of the distances from the median: half of y may lie on a limit."""
+        values = np.where(weight > 0, y, np.nan)
+        return np.log(np.nan_to_num(spread(values - quantile(values, 0.5), 0.75), nan=1.0))
 
     def to_working_scale(self, name: str, reported: NDArray) -> NDArray:
         return np.log(positive(reported, name))

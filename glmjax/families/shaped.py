@@ -13,7 +13,7 @@ from .base import Auxiliary, Distribution, Fitted
 from .exponential import Poisson, mean_information, special
 
 _SHIFT = 10  # Stirling's series is exact to rounding from here on
-_STIRLING = np.array([1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12])
+_STIRLING = (1 / 156, -691 / 360360, 1 / 1188, -1 / 1680, 1 / 1260, -1 / 360, 1 / 12)
 _SERIES_BELOW, _SERIES_TERMS = 0.01, 9  # log(1 + z)/z by its series, which then errs by 1e-19
 _LARGEST_START = 10.0  # of alpha, since one outlier can inflate a variance without limit
 _PRECISION_STARTS = (0.1, 1e6)  # the moments give 0 for y at the edges, and infinity for equal y
@@ -23,7 +23,7 @@ _LEAST_ALPHA_DRAWN, _LEAST_ALPHA_IN_CDF = 1e-12, 1e-10
 
 def _stirling_remainder(inverse: Array) -> Array:
     """log Γ(z) - (z - 1/2) log z + z - log(2π)/2, from 1/z."""
-    return inverse * jnp.polyval(_STIRLING, inverse**2)
+    return inverse * jnp.polyval(np.array(_STIRLING), inverse**2)
 
 
 def _log_gamma(z: Array) -> Array:

@@ -11,6 +11,7 @@ from .curves import fit_curve
 from .diagnosis import Evidence, diagnose
 from .evidence import with_silence
 from .linear import fit_linear
+from .pilots import with_pilots
 from .records import join, updated
 from .reparameterisation import linear_form
 from .solution import Solution, Status
@@ -79,7 +80,7 @@ def _by_newton(problem: Problem, pools: bool) -> Evidence:
     form = linear_form(problem)
     plain = problem if form is None else form.problem
     plain = plain.pooled() if pools and plain.can_pool else plain
-    evidence = fit_linear(plain) if plain.predictor.is_linear else fit_curve(plain)
+    evidence = with_pilots(fit_linear if plain.predictor.is_linear else fit_curve, plain)
     return evidence if form is None else form.convert(evidence)
 
 

@@ -57,6 +57,12 @@ def test_t_matches_scipy_in_any_units():
     assert "student_t" in str(fit.summary()) and "df: " in str(one.summary())
 
 
+def test_wild_outliers_do_not_mislead_the_search():
+    y = 2 * np.exp(-0.7 * X)[:, None] + np.random.default_rng(0).normal(0, 0.05, (60, 3))
+    y[[0, 2, 59], range(3)] += 1000
+    assert_allclose(gj.fit(decay, X, y, family="student_t").coef, [[2, 0.7]] * 3, rtol=0.05)
+
+
 def test_light_tails_give_the_gaussian_fit():
     y = 1 + X + np.random.default_rng(1).uniform(-1, 1, 60)
     fit, plain = gj.glm(X, y, family="student_t"), gj.glm(X, y)

@@ -5,7 +5,7 @@ import pickle
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.scipy.stats import cauchy, gamma, norm
+from jax.scipy.stats import beta, cauchy, gamma, norm
 from numpy.testing import assert_allclose
 from scipy import stats
 
@@ -82,6 +82,17 @@ def test_collinear_columns_and_a_prior_that_bends_the_wrong_way():
     curvature = np.diag([2 * (0.01 - square) / (0.01 + square) ** 2, 100, 0])
     assert fit.status == "converged" and abs(fit.params["first"]) < 1e-8
     assert_allclose(np.linalg.inv(fit.cov), columns.T * fit.predict() @ columns + curvature)
+
+
+def test_the_search_finds_the_mode_that_the_prior_favours():
+    def peak(x, height, centre):
+        return height * jnp.exp(-50 * (x - centre) ** 2)
+
+    x = np.linspace(0, 3, 60)
+    y = np.random.default_rng(3).poisson(1 + 40 * peak(x, 2, 0.5) + 40 * peak(x, 1, 2.4))
+    fit = gj.fit(peak, x, y, prior=lambda p: beta.logpdf(p["centre"], 2, 2, 2, 1))
+    assert fit.status == "converged"
+    assert_allclose(fit.params["centre"], 2.4, atol=0.05)
 
 
 @pytest.mark.parametrize(

@@ -63,7 +63,9 @@ class Family:
 
 def _require_arguments(function: Callable[..., Any], count: int, names: tuple[str, ...]) -> None:
     try:
-        inspect.signature(function).bind(*range(count), **dict.fromkeys(names))
+        inspect.signature(function, follow_wrapped=False).bind(
+            *range(count), **dict.fromkeys(names)
+        )
     except TypeError as error:
         raise ValueError(
             f"family: its log_density must take y, the mean, each of its shapes, and by name each "

@@ -107,12 +107,12 @@ def test_what_follows_a_censored_fit(tmp_path):
         assert_allclose(other["b"].residuals(), fit.residuals(), rtol=1e-6)
     assert "Censored rows" in str(fit.summary()) and "DEPENDENT" not in str(batch.summary())
 
-    end = fit.confint(method="profile")["x"][1]
+    end = batch.confint(method="profile")["x0"][1, 1]
     held = gj.glm("y ~ x", data=frame, censored="side", fixed={"x": end})
     assert_allclose(gj.lrt(held, fit).pvalue, 0.05, rtol=1e-3)
-    assert_allclose(fit.bootstrap(200).stderr, fit.stderr, rtol=0.3)
-    assert gj.shuffle_test(fit, 19, kind="permute").null.max() < 15
     assert fit.loglik - 15 < gj.cross_validate(fit).loglik < fit.loglik
+    assert_allclose(batch.bootstrap(200).stderr, batch.stderr, rtol=0.3)
+    assert gj.shuffle_test(batch, 19, kind="permute").null.max() < 15
     for step in (fit.simulate, lambda: fit.bootstrap(9, "parametric")):
         with pytest.raises(ValueError, match="censored: new responses"):
             step()
@@ -141,9 +141,9 @@ def test_a_family_reads_each_rows_data(tmp_path):
     fit.save(tmp_path / "fit")
     for other in (pickle.loads(pickle.dumps(fit)), gj.load(tmp_path / "fit", family=KNOWN_ERRORS)):
         assert_allclose(other[1].residuals(), (y - fit.predict())[:, 1] / sd[:, 1])
-    frame = {"x": X, "y": y[:, 0], "error": sd[:, 0]}
-    named = gj.glm("y ~ x", data=frame, family=KNOWN_ERRORS, family_data={"sd": "error"})
-    assert_allclose(named.coef, fit.coef[0])
+    frame = {"x": X, "error": sd[:, 0]}
+    named = gj.glm("~ x", y, data=frame, family=KNOWN_ERRORS, family_data={"sd": "error"})
+    assert_allclose(named.coef[0], fit.coef[0])
 
 
 @pytest.mark.parametrize(

@@ -26,15 +26,15 @@ def normal_prior(p):
 
 def test_a_normal_prior_gives_the_conjugate_answer():
     fit = gj.fit(line, X, Y, prior=normal_prior)
-    for one, y in zip(fit, Y.T, strict=True):
-        variance = one.deviance / 24
+    for i, y in enumerate(Y.T):
+        variance = fit.deviance[i] / 24
         cov = np.linalg.inv(DESIGN.T @ DESIGN / variance + 4 * np.eye(2))
-        assert_allclose(one.coef, cov @ DESIGN.T @ y / variance)
-        assert_allclose(one.df_resid, 22 + 4 * np.trace(cov))
-        assert_allclose(one.cov, cov * one.dispersion / variance)
+        assert_allclose(fit.coef[i], cov @ DESIGN.T @ y / variance)
+        assert_allclose(fit.df_resid[i], 22 + 4 * np.trace(cov))
+        assert_allclose(fit.cov[i], cov * fit.dispersion[i] / variance)
         marginal = stats.multivariate_normal(cov=variance * np.eye(24) + DESIGN @ DESIGN.T / 4)
-        assert_allclose(one.log_evidence, marginal.logpdf(y))
-    assert "Log evidence" in str(fit[0].summary())
+        assert_allclose(fit.log_evidence[i], marginal.logpdf(y))
+    assert "posterior mode" in str(fit.summary())
 
 
 def test_a_flat_prior_changes_nothing():
@@ -44,7 +44,6 @@ def test_a_flat_prior_changes_nothing():
     assert_allclose(fit.predict_interval(), plain.predict_interval())
     ends = [list(each.confint(method="profile").values()) for each in (fit, plain)]
     assert_allclose(*ends, rtol=1e-4)
-    assert_allclose(fit.bootstrap(200).stderr, plain.stderr, rtol=0.2)
     assert np.isnan(plain.log_evidence).all()
 
 

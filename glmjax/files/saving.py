@@ -21,9 +21,12 @@ from ..problem.design import Design
 from ..problem.labels import Axis, as_array, plain
 from ..problem.parameters import Layout
 from ..problem.penalty import Penalty
+from ..problem.prior import log_densities
+from ..problem.trees import Tree as ParameterTree
+from ..tracing import Traced
 from .archive import FORMAT, Tree
 
-OBSERVATIONS = ("y", "where", "weights", "freq", "trials", "offset", "exposure")
+OBSERVATIONS = ("y", "where", "weights", "freq", "trials", "offset", "exposure", "family_data")
 LIMITS = ("lower", "upper", "start", "period")
 TOTALS = ("nobs", "deviance", "pearson", "loss")
 RESULTS = {  # the file's name for each field of the solution
@@ -53,6 +56,7 @@ def described(fit: BaseFit) -> Tree:
             "is_builtin": not isinstance(problem.family, Custom),
             "n_classes": getattr(problem.family, "n_classes", None),
             "shapes": [parameter.name for parameter in problem.family.auxiliary],
+            "reads": problem.family.reads,
         },
         "link": {"name": problem.link.name, "is_builtin": problem.link.is_builtin},
         "observations": _named(problem.observations, OBSERVATIONS),
@@ -60,6 +64,7 @@ def described(fit: BaseFit) -> Tree:
         "curve": None if predictor.is_linear else _curve(problem.curve),
         "parameters": _named(problem.parameters, LIMITS),
         "penalty": _penalty(problem.penalty),
+        "has_prior": problem.prior is not None,
         "settings": _named(problem, ("firth", "search", "max_steps", "is_quasi")),
         "cov": _cov_kind(fit.cov_kind),
         "results": {"status": STATUS_NAMES[solution.status]}
@@ -90,7 +95,30 @@ def _axes(axes: Axes) -> Tree:
 
 def _layout(layout: Layout) -> Tree:
     groups = [[name, index.shape, index.ravel().tolist()] for name, index in layout.groups.items()]
-    return {"names": layout.names, "groups": groups}
+    trees = [
+        {"name": tree.name, "arrays": [*map(list, tree.shapes.items())], "nesting": _nesting(tree)}
+        for tree in layout.trees
+    ]
+    return {"names": layout.names, "groups": groups, "trees": trees}
+
+
+def _nesting(tree: ParameterTree) -> Tree | None:
+    """Where it holds only dicts by text, lists and tuples of fitted arrays; else None."""
+
+    def described(node: object) -> Tree:
+        if type(node) is dict and all(type(key) is str for key in node):
+            return {"dict": [[key, described(part)] for key, part in node.items()]}
+        if type(node) is list or type(node) is tuple:
+            return {type(node).__name__: [described(part) for part in node]}
+        if isinstance(node, np.ndarray):
+            return {"array": node.shape}
+        raise TypeError
+
+    try:
+        is_plain = not tree.is_stand_in and all(other is None for other in tree.others)
+        return described(tree.built(np.asarray)) if is_plain else None
+    except TypeError:
+        return None
 
 
 def _design(design: Design) -> Tree:
@@ -154,11 +182,12 @@ def _statistics(fit: BaseFit) -> Tree:
         "null": _named(fit.null_totals, TOTALS),
         "cov_root": fit.cov_root if is_small else None,
         "degrees_of_freedom": fit.parameter_costs if is_small else None,
+        "log_evidence": None if fit.problem.prior is None else np.ravel(fit.log_evidence),
     }
 
 
 def probe(fit: BaseFit, members: NDArray | None = None, rows: NDArray | None = None) -> Tree:
-    """Some fitted means and losses, by which to know the user's functions again."""
+    """Some fitted means, losses and log priors, by which to know the user's functions again."""
 
     def spaced(places: NDArray, most: int) -> NDArray:
         return places[:: max(-(-len(places) // most), 1)]
@@ -174,4 +203,7 @@ def probe(fit: BaseFit, members: NDArray | None = None, rows: NDArray | None = N
     with np.errstate(all="ignore"):
         values = measures.row_values(problem, take(fit.solution, members))
         mean, loss = values.mean[:, rows], np.where(used, values.loss, 0.0)
-    return {"members": members, "rows": rows, "mean": mean, "loss": loss.sum(1)}
+    found = {"members": members, "rows": rows, "mean": mean, "loss": loss.sum(1)}
+    if isinstance(problem.prior, Traced):
+        found["log_prior"] = log_densities(problem.prior, fit.solution.theta[members])
+    return found

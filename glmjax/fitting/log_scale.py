@@ -55,11 +55,7 @@ def with_factors_in_logs(problem: Problem, evidence: Evidence) -> Evidence:
     """For the members that are lost, and that have a regular optimum in those coordinates."""
     status, function, split = status_of(evidence), problem.curve.function, problem.n_auxiliary
     is_lost = (status > Status.BOUNDARY) & (status < Status.FAILED) & ~problem.is_silent
-    if (
-        not is_lost.any()
-        or problem.penalty is not None
-        or not (factors := _factors(function)).any()
-    ):
+    if not is_lost.any() or problem.is_penalised or not (factors := _factors(function)).any():
         return evidence
     decades = np.log10(np.abs(evidence.theta))
     relative = decades - np.log10(np.abs(problem.mean_response))[:, None]

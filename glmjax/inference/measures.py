@@ -12,7 +12,10 @@ import numpy as np
 from .._types import Array, NDArray
 from ..core.likelihood import Likelihood, Rows
 from ..families import Categorical
+from ..families.base import with_row_data
 from ..fitting import Solution, Status, first_order, solve, symmetric
+from ..fitting.curvature import posterior_information
+from ..fitting.information import inverse_root, is_indefinite
 from ..fitting.records import join, take
 from ..fitting.reparameterisation import working_eta
 from ..fitting.rowwise import WHOLE, in_numpy, on_tile, over_rows, over_tiles
@@ -91,7 +94,10 @@ def _pearson(likelihood: Likelihood, rows: Rows, auxiliary: Array, eta: Array) -
     if likelihood.family.is_categorical:
         return jnp.full_like(rows.y, jnp.nan)
     mean = likelihood.mean(rows, eta)
-    error, variance = rows.y - mean.value, likelihood.family.variance(mean, auxiliary)
+    error, variance = (
+        with_row_data(rows.y).y - mean.value,
+        likelihood.family.variance(mean, auxiliary),
+    )
     return mean.xp.where(error == 0, 0.0, error / mean.xp.sqrt(variance))
 
 
@@ -128,7 +134,8 @@ def _own_rows(
 ) -> tuple[Likelihood, Rows, NDArray, NDArray]:
     """The arguments of `over_rows` that follow the function."""
     observations = problem.observations
-    rows: Rows = Rows._make([problem.sample.y, None, observations.offset, observations.exposure])
+    y = observations.annotated(problem.sample.y)
+    rows: Rows = Rows._make([y, None, observations.offset, observations.exposure])
     eta = eta_of(problem, solution) if eta is None else eta
     return problem.likelihood, rows, solution.theta[:, : problem.n_auxiliary], eta
 
@@ -177,10 +184,13 @@ def row_values(problem: Problem, solution: Solution, eta: NDArray | None = None)
 
 
 def saturated_loss(problem: Problem, solution: Solution) -> NDArray:
-    """Each row's loss if its mean were its response."""
-    y = problem.sample.y
-    plain = replace(problem, link=LINKS["identity"], observations=Observations(y))
-    return row_values(plain, solution, y[:, None]).loss
+    """Each row's loss if its mean were its response, or far beyond it where that is censored."""
+    y, row_data = problem.sample.y, problem.observations.family_data
+    plain = replace(
+        problem, link=LINKS["identity"], observations=Observations(y, family_data=row_data)
+    )
+    loss = row_values(plain, solution, y[:, None]).loss
+    return np.where(problem.censoring == 0, loss, 0.0)
 
 
 def pearson_residuals(problem: Problem, values: RowValues) -> NDArray:
@@ -279,8 +289,29 @@ def null_totals(
     return totals(scored, solution, eta)
 
 
+def posterior_dispersion(problem: Problem, total: Totals) -> NDArray:
+    """(members,): the dispersion that goes with a posterior's mode, deviance/n."""
+    return total.deviance / total.nobs if problem.profiles_dispersion else np.ones(len(total.nobs))
+
+
+def posterior_root(
+    problem: Problem, solution: Solution, is_observed: bool = False, holds_auxiliary: bool = False
+) -> tuple[NDArray, NDArray]:
+    """The root of (I + φS)⁻¹, for the information I and the prior's curvature S; and φS."""
+    dispersion = posterior_dispersion(problem, totals(problem, solution))
+    data, prior = posterior_information(problem, solution.theta, dispersion, is_observed)
+    free = np.broadcast_to(~problem.parameters.is_fixed, solution.theta.shape).copy()
+    free[:, : problem.parameters.n_hidden * holds_auxiliary] = False
+    root = inverse_root(data + prior, free)
+    is_lost = is_indefinite(data + prior, free & ~solution.undetermined)
+    root[is_lost | (solution.status >= Status.FAILED)] = np.nan
+    return root, prior
+
+
 def unit_root(problem: Problem, solution: Solution) -> NDArray:
     """The root of the inverse information at unit dispersion."""
+    if problem.prior is not None:
+        return over_members(lambda *chunk: posterior_root(*chunk)[0], problem, solution)
     if solution.root is None:
         return first_order.covariance_root(problem, solution)
     return solution.root
@@ -299,13 +330,22 @@ def _less_absent_classes(problem: Problem, n_classes: int, cost: NDArray) -> NDA
     return cost * (np.arange(cost.shape[1]) >= each * np.minimum(n_absent, n_classes - 1)[:, None])
 
 
+def _shares_of_prior(problem: Problem, solution: Solution) -> NDArray:
+    root, prior = posterior_root(problem, solution)
+    shares = np.vecdot(prior @ root, root)
+    return np.where(np.isnan(shares) | solution.undetermined, 0.0, shares)
+
+
 def degrees_of_freedom(problem: Problem, solution: Solution) -> NDArray:
     """What each estimated parameter costs, (members, size): 1, or less under a penalty.
 
     Under a quadratic penalty S it is the diagonal of I - (H + S)⁻¹S, for the information H (Hastie
     and Tibshirani 1990). A lasso counts those that are not zero (Zou, Hastie and Tibshirani 2007).
+    A prior's curvature counts as such a penalty.
     """
     cost = (~problem.parameters.is_fixed & ~solution.dropped).astype(float)
+    if problem.prior is not None:
+        return cost - over_members(_shares_of_prior, problem, solution)
     if (penalty := problem.penalty) is None:
         if isinstance(problem.family, Categorical):
             return _less_absent_classes(problem, problem.family.n_classes, cost)

@@ -65,7 +65,8 @@ def _found(fit: BaseFit) -> Rivals | None:
     if not len(members := np.flatnonzero(unit > 0)):
         return None
     rise, constant = np.full(len(unit), np.inf), np.zeros(len(unit))
-    constant[members] = _pvalue_of_constant(fit, unit)[members]
+    if not problem.is_penalised:  # or the parameters would matter under a constant too
+        constant[members] = _pvalue_of_constant(fit, unit)[members]
     least = np.where(is_idle & (constant > _NEGLIGIBLE)[:, None], constant[:, None], 0.0)
 
     units, reach = np.broadcast_to(unit[:, None], dispersion.shape), np.full(len(unit), _FURTHEST)

@@ -1,5 +1,6 @@
 """The values worth trying for a parameter: those at which its gate does something to the rows."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +29,10 @@ _VAST = 1e100  # a gate's value that shows that a parameter is far from idle
 # A term vanishes at one of the first, and is of a visible size at one of the second.
 _IDLE = [-1e300, 1e300, 0.0, 1.0]
 _VISIBLE = [2.0, -2.0, 30.0, -30.0, *10.0 ** np.array([-200, -80, -25, -9, 9, 25, 80, 200])]
+
+type Roots = Callable[
+    [NDArray], NDArray
+]  # from levels of a gate to the parameter, as `Gauge.solve`
 
 
 class Gauge:
@@ -133,7 +138,11 @@ def _axis(gauge: Gauge, k: int, theta: NDArray, y_size: float) -> Axis | None:
         if kind is Kind.OCTAVE and (turns > 0).all() | (turns < 0).all():
             levels = np.sign(turns[0]) * np.exp(_extended(_places(np.log(np.abs(turns)))))
             return _of_places(np.fmax(*roots(levels).T), len(turns))
-        axis = sized(np.abs(turns).min() / _OUTSIDE, np.abs(turns).max() * _OUTSIDE)
+        # A term that swings through zero would have to be vast to matter in every row.
+        largest = (
+            np.median(np.abs(turns)) / _OUTSIDE if turns[0] * turns[-1] < 0 else np.abs(turns).max()
+        )
+        axis = sized(np.abs(turns).min() / _OUTSIDE, largest * _OUTSIDE)
         if axis and kind is Kind.POWER and axis.resolution == 2:  # a negative base has no powers
             is_positive = np.isfinite(roots(turns[:1])[0, 0])
             axis = axis._replace(knots=axis.knots[(axis.knots > 0) == is_positive])
@@ -154,7 +163,7 @@ def _distinct(values: NDArray) -> NDArray:
     return values[np.append(True, np.diff(values) > 1e-9 * np.ptp(values))]
 
 
-def _place_axis(gauge: Gauge, k: int, reading: Reading, roots) -> Axis | None:
+def _place_axis(gauge: Gauge, k: int, reading: Reading, roots: Roots) -> Axis | None:
     if len(crossings := _distinct(-reading.base)) < 2:
         return None
     levels = _extended(_places(crossings))
@@ -167,7 +176,7 @@ def _place_axis(gauge: Gauge, k: int, reading: Reading, roots) -> Axis | None:
     return axis and axis._replace(is_stepped=True)
 
 
-def _wave_axis(gauge: Gauge, reading: Reading, roots) -> Axis | None:
+def _wave_axis(gauge: Gauge, reading: Reading, roots: Roots) -> Axis | None:
     """Evenly from one radian over all rows up to the sampling limit."""
     distinct, table = _distinct(reading.term), gauge.curve.table
     count = np.ptp(distinct) / np.median(np.diff(distinct)) * gauge.n_rows / gauge.curve.n_rows

@@ -8,33 +8,33 @@ twice.
 import hashlib
 import re
 from collections.abc import Callable, Hashable, Iterator
-from functools import cache
-from importlib import import_module
-from types import ModuleType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from ._types import NDArray, PyTree
 from .keeping import keep
+from .mending import Mended, is_ordinary, mended
+from .mending.callbacks import only_raises
+from .mending.jaxprs import (
+    CALLS,
+    CALLS_WITH_RULES,
+    ORDERS,
+    Adjustment,
+    Jaxpr,
+    JaxprEqn,
+    bind,
+    core,
+    forward_rule,
+    walk,
+)
+from .mending.operations import is_solver, perform
 from .settings import own_settings
 
-if TYPE_CHECKING:
-    from jax.extend.core import ClosedJaxpr, JaxprEqn
-
 _DERIVATIVE_RULES = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}  # new at every trace
-_INLINED = {"jit": "jaxpr", "custom_jvp_call": "call_jaxpr"}  # calls, and where their bodies are
-_ORDERS = 2  # of the rules that are listed: a rule that calls its own function has no last one
-
-# From an operation's name, operands and result, what is to stand for that result.
-Adjustment = Callable[[str, list[jax.Array], jax.Array], jax.Array]
-
-
-@cache
-def _core() -> ModuleType:
-    """Imported on first use, because a GLM traces no function of the user's."""
-    return import_module("jax.extend.core")
+_INLINED = CALLS | CALLS_WITH_RULES
 
 
 class Operation(NamedTuple):
@@ -60,9 +60,9 @@ class Traced:
         # JAX caches traces by the function's identity, so it gets a new function every time.
         closed = jax.make_jaxpr(lambda *values: function(*values))(*arguments)
         self._source = (function, arguments)
-        self._hold(_core().ClosedJaxpr(closed.jaxpr, [np.array(value) for value in closed.consts]))
+        self._hold(core().ClosedJaxpr(closed.jaxpr, list(map(_copied, closed.consts))))
 
-    def _hold(self, closed: ClosedJaxpr) -> None:
+    def _hold(self, closed: Jaxpr) -> None:
         self._closed = closed
         listing = _Listing(self._closed)
         self.operations = tuple(listing.operations)
@@ -71,43 +71,47 @@ class Traced:
         self.result = listing.results[0]
         self._key = (self.operations, self.shapes, self.constants, self.result, *listing.rules)
         self._hash = hash(self._key)
+        self._mended: dict[tuple[Adjustment | None, int], Mended] = {}
+
+    @cached_property
+    def is_ordinary(self) -> bool:
+        """Whether the engine can take its operations as they are: see `mending`."""
+        return is_ordinary(self._closed, self._as_traced)
+
+    def _as_traced(self, *leaves: jax.Array) -> jax.Array:
+        return core().jaxpr_as_fun(self._closed)(*leaves)[0]
+
+    def mended(self, adjust: Adjustment | None = None, n_fixed: int = 0) -> Mended:
+        """For a function that is not ordinary. The arguments are those of `_interpreted`."""
+        if (adjust, n_fixed) not in self._mended:
+            function = partial(_interpreted, self._closed, True, adjust, n_fixed)
+            self._mended[adjust, n_fixed] = mended(self._closed, function)
+        return self._mended[adjust, n_fixed]
 
     def __call__(self, *arguments: Any) -> jax.Array:
-        return _core().jaxpr_as_fun(self._closed)(*jax.tree.leaves(arguments))[0]
+        call = self._as_traced if self.is_ordinary else self.mended().call
+        return call(*jax.tree.leaves(arguments))
 
     def evaluate(self, adjust: Adjustment, fixed: PyTree, varied: PyTree) -> jax.Array:
         """The function of `fixed` and then `varied`, in which each result that depends on the
         second passes through `adjust`."""
-        arguments = [(a, False) for a in jax.tree.leaves(fixed)]
-        arguments += [(a, True) for a in jax.tree.leaves(varied)]
-        return _interpreted(self._closed, adjust, arguments)[0][0]
+        leaves, n_fixed = jax.tree.leaves((fixed, varied)), len(jax.tree.leaves(fixed))
+        if self.is_ordinary:
+            return _interpreted(self._closed, False, adjust, n_fixed, *leaves)
+        return self.mended(adjust, n_fixed).call(*leaves)
 
     def operands(self, *arguments: PyTree) -> list[list[jax.Array]]:
         """Of each of `operations`, and then the result alone. Under `jit`, only those that are
         used cost anything."""
         found: list[list[jax.Array]] = []
 
-        def run(closed: ClosedJaxpr, values: list[jax.Array]) -> list[jax.Array]:
-            jaxpr = closed.jaxpr
-            known = dict(
-                zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *values], strict=True)
-            )
+        def step(equation: JaxprEqn, inputs: list[jax.Array]) -> list[jax.Array]:
+            if (name := equation.primitive.name) in _INLINED:
+                return walk(equation.params[_INLINED[name]], inputs, step)
+            found.append(inputs)
+            return (bind if self.is_ordinary else perform)(equation, inputs)
 
-            def read(atoms: Any) -> list[jax.Array]:
-                return [a.val if isinstance(a, _core().Literal) else known[a] for a in atoms]
-
-            for equation in jaxpr.eqns:
-                primitive, inputs = equation.primitive, read(equation.invars)
-                if primitive.name in _INLINED:
-                    outputs = run(equation.params[_INLINED[primitive.name]], inputs)
-                else:
-                    found.append(inputs)
-                    outputs = primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
-                    outputs = outputs if primitive.multiple_results else [outputs]
-                known |= zip(equation.outvars, outputs, strict=True)
-            return read(jaxpr.outvars)
-
-        result = run(self._closed, jax.tree.leaves(arguments))
+        result = walk(self._closed, jax.tree.leaves(arguments), step)
         return [*found, result]
 
     def __hash__(self) -> int:
@@ -126,7 +130,7 @@ class Traced:
         constants: list[NDArray] = []
 
         def record(value: object) -> object:
-            constants.append(np.array(value))
+            constants.append(np.array(_numbers(value)))
             return value
 
         _map_constants(self._closed, record)
@@ -138,7 +142,9 @@ class Traced:
             return self
         earlier, constants = object.__new__(Traced), iter(snapshot.constants)
         earlier._source = self._source
-        earlier._hold(_map_constants(self._closed, lambda value: next(constants, value)))
+        earlier._hold(
+            _map_constants(self._closed, lambda value: _like(value, next(constants, None)))
+        )
         if earlier.digest != snapshot.digest:
             raise ValueError(
                 "model: a function of the model, family or link now does other operations than it "
@@ -152,30 +158,59 @@ class Traced:
         return _trace_again, (*self._source, self.snapshot())
 
 
+def as_mended(function: Callable[..., jax.Array], adjust: Adjustment, *arguments: Any) -> jax.Array:
+    """`function(*arguments)` within a caller's trace, where what it captures may be traced too."""
+    jaxpr = jax.make_jaxpr(lambda *values: function(*values))(*arguments)
+    leaves = [*jaxpr.consts, *jax.tree.leaves(arguments)]
+    jaxpr = core().ClosedJaxpr(jaxpr, [])
+    as_traced = partial(_interpreted, jaxpr, False, None, 0)
+    if is_ordinary(jaxpr, as_traced):
+        return as_traced(*leaves)
+    return mended(jaxpr, partial(_interpreted, jaxpr, True, adjust, 0)).call(*leaves)
+
+
 def _interpreted(
-    closed: ClosedJaxpr, adjust: Adjustment, arguments: list[tuple[jax.Array, bool]]
-) -> list[tuple[jax.Array, bool]]:
-    """Each value goes with whether it is to be adjusted."""
-    jaxpr = closed.jaxpr
-    known = {name: (c, False) for name, c in zip(jaxpr.constvars, closed.consts, strict=True)}
-    known |= zip(jaxpr.invars, arguments, strict=True)
+    closed: Jaxpr, mends: bool, adjust: Adjustment | None, n_fixed: int, *leaves: jax.Array
+) -> jax.Array:
+    """Results that depend on any leaf after the first `n_fixed` pass through `adjust`."""
 
-    def read(atoms: Any) -> list[tuple[jax.Array, bool]]:
-        return [(a.val, False) if isinstance(a, _core().Literal) else known[a] for a in atoms]
+    def step(equation: JaxprEqn, inputs: list[tuple[jax.Array, bool]]) -> list[Any]:
+        if (name := equation.primitive.name) == "jit":
+            return walk(equation.params["jaxpr"], inputs, step, lambda value: (value, False))
+        values, is_varied = [value for value, _ in inputs], any(flag for _, flag in inputs)
+        results = perform(equation, values, adjust) if mends else bind(equation, values)
+        return [
+            (adjust(name, values, r) if adjust and is_varied else r, is_varied) for r in results
+        ]
 
-    for equation in jaxpr.eqns:
-        primitive, inputs = equation.primitive, read(equation.invars)
-        if primitive.name == "jit":
-            outputs = _interpreted(equation.params["jaxpr"], adjust, inputs)
-        else:
-            values, is_varied = [value for value, _ in inputs], any(flag for _, flag in inputs)
-            results = primitive.bind(*values, **primitive.get_bind_params(equation.params))
-            results = results if primitive.multiple_results else [results]
-            outputs = [
-                (adjust(primitive.name, values, r) if is_varied else r, is_varied) for r in results
-            ]
-        known |= zip(equation.outvars, outputs, strict=True)
-    return read(jaxpr.outvars)
+    arguments = [(leaf, i >= n_fixed) for i, leaf in enumerate(leaves)]
+    return walk(closed, arguments, step, lambda value: (value, False))[0][0]
+
+
+def _is_key(value: Any) -> bool:
+    return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def _copied(value: Any) -> Any:
+    return value if _is_key(value) else np.array(value)
+
+
+def _numbers(value: Any) -> NDArray:
+    if not _is_key(value):
+        return np.asarray(value)
+    with jax.ensure_compile_time_eval():
+        return np.asarray(jax.random.key_data(value))
+
+
+def _like(value: Any, numbers: NDArray | None) -> Any:
+    """What `_numbers` took from such a value."""
+    if numbers is None:
+        return value
+    return (
+        jax.random.wrap_key_data(numbers, impl=jax.random.key_impl(value))
+        if _is_key(value)
+        else numbers
+    )
 
 
 def _trace_again(
@@ -185,12 +220,12 @@ def _trace_again(
         return Traced(function, *arguments).restored(snapshot)
 
 
-def _map_constants(closed: ClosedJaxpr, change: Callable[[Any], object]) -> ClosedJaxpr:
+def _map_constants(closed: Jaxpr, change: Callable[[Any], object]) -> Jaxpr:
     """A jaxpr with `change` applied to each value that it or a nested `jit` call captured."""
 
     def changed(atoms: Any) -> list[Any]:
         return [
-            _core().Literal(change(a.val), a.aval) if isinstance(a, _core().Literal) else a
+            core().Literal(change(a.val), a.aval) if isinstance(a, core().Literal) else a
             for a in atoms
         ]
 
@@ -201,7 +236,7 @@ def _map_constants(closed: ClosedJaxpr, change: Callable[[Any], object]) -> Clos
             params = params | {"jaxpr": _map_constants(params["jaxpr"], change)}
         equations.append(equation.replace(invars=changed(equation.invars), params=params))
     jaxpr = closed.jaxpr.replace(eqns=equations, outvars=changed(closed.jaxpr.outvars))
-    return _core().ClosedJaxpr(jaxpr, consts)
+    return core().ClosedJaxpr(jaxpr, consts)
 
 
 class Elementwise(NamedTuple):
@@ -220,7 +255,7 @@ def freeze_elementwise(function: Callable[..., Any], n_arguments: int) -> Elemen
 class _Listing:
     """A jaxpr as one flat list of operations, with nested `jit` calls written out."""
 
-    def __init__(self, closed: ClosedJaxpr, orders: int = _ORDERS) -> None:
+    def __init__(self, closed: Jaxpr, orders: int = ORDERS) -> None:
         self.orders = orders
         self.rules: list[
             tuple[int, Hashable]
@@ -240,59 +275,48 @@ class _Listing:
         return len(self.shapes) - 1
 
     def _variable(self, variable: Any) -> int:
-        return self._new(variable.aval.shape)
+        return self._new(getattr(variable.aval, "shape", ()))
 
     def _constant(self, value: object) -> int:
-        array = np.asarray(value)
+        array = _numbers(value)
         number = self._new(array.shape)
         self.constants[number] = (array.dtype.str, array.tobytes())
         return number
 
-    def _inline(self, closed: ClosedJaxpr, arguments: list[int]) -> list[int]:
-        jaxpr, consts = getattr(closed, "jaxpr", closed), getattr(closed, "consts", [])
-        numbers = dict(zip(jaxpr.constvars, map(self._constant, consts), strict=False))
-        numbers |= zip(jaxpr.invars, arguments, strict=True)
+    def _inline(self, closed: Jaxpr, arguments: list[int]) -> list[int]:
+        return walk(closed, arguments, self._step, self._constant)
 
-        def read(atoms: Any) -> list[int]:
-            return [
-                self._constant(a.val) if isinstance(a, _core().Literal) else numbers[a]
-                for a in atoms
-            ]
-
-        for equation in jaxpr.eqns:
-            name, inputs = equation.primitive.name, read(equation.invars)
-            if name in ("custom_jvp_call", "custom_vjp_call") and self.orders:
-                self.rules.append((len(self.operations), _rule(equation, self.orders - 1)))
-            if name in _INLINED:
-                outputs = self._inline(equation.params[_INLINED[name]], inputs)
-            else:
-                outputs = list(map(self._variable, equation.outvars))
-                settings = tuple(_settings(equation.params, self.orders))
-                self.operations.append(Operation(name, tuple(inputs), tuple(outputs), settings))
-            numbers |= zip(equation.outvars, outputs, strict=True)
-        return read(jaxpr.outvars)
+    def _step(self, equation: JaxprEqn, inputs: list[int]) -> list[int]:
+        name = equation.primitive.name
+        if name in CALLS_WITH_RULES and self.orders:
+            self.rules.append((len(self.operations), _rule(equation, self.orders - 1)))
+        if name in _INLINED:
+            return self._inline(equation.params[_INLINED[name]], inputs)
+        outputs = list(map(self._variable, equation.outvars))
+        settings = tuple(_settings(equation.params, self.orders))
+        self.operations.append(Operation(name, tuple(inputs), tuple(outputs), settings))
+        return outputs
 
 
 def _rule(equation: JaxprEqn, orders: int) -> Hashable:
-    """What a custom derivative does. JAX traces it only on demand, so it is demanded here."""
-    params, shapes = equation.params, [atom.aval for atom in equation.invars]
-    n_captured = params["num_consts"]
+    """What a custom derivative does."""
+    rule = _reverse_rule(equation) if "bwd" in equation.params else forward_rule(equation)
+    return None if rule is None else _Listing(rule, orders).key
+
+
+def _reverse_rule(equation: JaxprEqn) -> Jaxpr | None:
+    if is_solver(equation):  # its rule is never used
+        return None
+    n_captured = equation.params["num_consts"]
 
     def pulled_back(*values: Any) -> Any:
-        def call(*arguments: Any) -> Any:
-            options = equation.primitive.get_bind_params(params)
-            return equation.primitive.bind(*values[:n_captured], *arguments, **options)
-
-        results, pull = jax.vjp(call, *values[n_captured:])
+        captured, arguments = values[:n_captured], values[n_captured:]
+        results, pull = jax.vjp(lambda *given: bind(equation, [*captured, *given]), *arguments)
         return pull(results)
 
     try:
-        if "bwd" in params:
-            return _Listing(jax.make_jaxpr(pulled_back)(*shapes), orders).key
-        are_zero = [False] * (len(shapes) - n_captured)
-        jaxpr, consts, _ = params["jvp_jaxpr_fun"].call_wrapped(*are_zero)
-        return _Listing(_core().ClosedJaxpr(jaxpr, consts), orders).key
-    except Exception:  # a rule that cannot run does no harm until a fit needs it, and then raises
+        return jax.make_jaxpr(pulled_back)(*[atom.aval for atom in equation.invars])
+    except Exception:  # as in `forward_rule`
         return None
 
 
@@ -300,7 +324,6 @@ def _settings(params: dict[str, Any], orders: int) -> Iterator[Hashable]:
     for key, value in params.items():
         for item in value if key == "branches" else [value]:
             if hasattr(item, "eqns"):
-                body = item if hasattr(item, "jaxpr") else _core().ClosedJaxpr(item, [])
-                yield _Listing(body, orders).key
-            elif key not in _DERIVATIVE_RULES:
+                yield _Listing(item, orders).key
+            elif key not in _DERIVATIVE_RULES and not only_raises(item):
                 yield key, repr(item)

@@ -31,7 +31,8 @@ class Function:
     is_rowwise: bool  # then `traced` takes one row, and rows can be pooled and padded
 
     def __call__(self, values: Sequence[Array], inputs: Sequence[Array]) -> Array:
-        call = partial(self.traced.evaluate, at_limits) if self._has_branches else self.traced
+        is_plain = self.traced.is_ordinary and not self._has_branches
+        call = self.traced if is_plain else partial(self.traced.evaluate, at_limits)
         if not self.is_rowwise:
             return call(values, inputs).T
         return jax.vmap(lambda row: call(values, [v[None] for v in row])[0], out_axes=1)(inputs)
@@ -44,6 +45,12 @@ class Function:
             for i in range(len(self.shapes))
             if not structure.is_linear_in(self.traced, [i])
         )
+
+    @property
+    def has_costly_curvature(self) -> bool:
+        """Whether it holds a solver, or has second derivatives only by differences."""
+        traced, n_fixed = self.traced, len(self.shapes)
+        return not traced.is_ordinary and traced.mended(at_limits, n_fixed).has_costly_curvature
 
     @property
     def sizes(self) -> list[int]:
@@ -91,6 +98,19 @@ class Function:
     def shifts_inputs(self) -> bool:
         """As in (x - 1.7e9) - delay, which keeps its digits only in that order."""
         return structure.sums_inputs_alone(self.traced, range(len(self.shapes)), self.input_values)
+
+
+@dataclass(frozen=True)
+class Whole:
+    """A function of all its parameters as one, so that one solve gives the whole Jacobian."""
+
+    function: Function
+
+    def split(self, theta: Array) -> list[Array]:
+        return [theta]
+
+    def __call__(self, values: Sequence[Array], inputs: Sequence[Array]) -> Array:
+        return self.function(self.function.split(values[0]), inputs)
 
 
 _FUNCTIONS: dict[Traced, Function] = {}

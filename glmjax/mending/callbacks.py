@@ -1,7 +1,7 @@
 """Calls from a compiled program to Python, in which one member's failure is its own NaN."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -44,14 +44,23 @@ def call_back(equation: JaxprEqn, inputs: Sequence[Array]) -> list[Array]:
                     array[member] = output
         return [_view(array[..., None], np.uint8) for array in found]
 
-    # As bytes: XLA's threads lack this one's settings, and would round to float32.
-    forms = [jax.ShapeDtypeStruct((*r.shape, r.dtype.itemsize), np.uint8) for r in results]
-    packed = [
-        jnp.asarray(v, a.dtype)[..., None].view(np.uint8)
-        for v, a in zip(inputs, arguments, strict=True)
-    ]
-    found = jax.pure_callback(for_all, forms, *packed, vmap_method="broadcast_all")
-    return [f.view(result.dtype)[..., 0] for f, result in zip(found, results, strict=True)]
+    @jax.custom_jvp
+    def call(*values: Array) -> list[Array]:
+        # As bytes: XLA's threads lack this one's settings, and would round to float32.
+        forms = [jax.ShapeDtypeStruct((*r.shape, r.dtype.itemsize), np.uint8) for r in results]
+        packed = [value[..., None].view(np.uint8) for value in values]
+        found = jax.pure_callback(for_all, forms, *packed, vmap_method="broadcast_all")
+        return [f.view(result.dtype)[..., 0] for f, result in zip(found, results, strict=True)]
+
+    call.defjvp(_refuse)  # the derivative of bytes would pass for zero
+    return call(*(jnp.asarray(v, a.dtype) for v, a in zip(inputs, arguments, strict=True)))
+
+
+def _refuse(*_: Any) -> NoReturn:
+    raise ValueError(
+        "model: a parameter goes through jax.pure_callback, which has no derivative; give the "
+        "function that calls it a rule with jax.custom_jvp or jax.custom_vjp"
+    )
 
 
 def _view(array: NDArray, dtype: Any) -> NDArray:

@@ -95,4 +95,4 @@ def of_some(
 def perturbed(tangents: Sequence[Any]) -> tuple[int, ...]:
     """The places of the arguments that a rule is asked to differentiate in."""
     zero = jax.custom_derivatives.SymbolicZero
-    return tuple(i for i, tangent in enumerate(tangents) if not isinstance(tangent, zero))
+    return tuple(i for i, t in enumerate(tangents) if not isinstance(t, zero) and is_inexact(t))

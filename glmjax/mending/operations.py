@@ -37,6 +37,7 @@ _PER_MEMBER: dict[str, Callable[..., Array]] = {
     "unvmap_all": jnp.all,
     "unvmap_max": jnp.max,
     "nonbatchable": lambda value: value,
+    "nontraceable": lambda value: value,
 }
 _REPLACED = {"conv_general_dilated", "custom_vjp_call", "linear_solve", "pure_callback", "while"}
 

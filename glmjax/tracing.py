@@ -28,7 +28,9 @@ from .mending.jaxprs import (
     bind,
     core,
     forward_rule,
+    implementation,
     walk,
+    within,
 )
 from .mending.operations import is_solver, perform
 from .settings import own_settings
@@ -126,6 +128,15 @@ class Traced:
         text = re.sub(r" at 0x[0-9a-fA-F]+", "", repr(self._key))
         return hashlib.sha256(text.encode()).hexdigest()
 
+    @property
+    def callbacks(self) -> list[Callable[..., Any]]:
+        """The Python functions that it calls as it runs, of which `digest` knows only the names."""
+        calls = (
+            e for e in within(self._closed.eqns, ORDERS) if e.primitive.name == "pure_callback"
+        )
+        callbacks = [call.params["callback"] for call in calls]
+        return [callback.callback_func for callback in callbacks if not only_raises(callback)]
+
     def snapshot(self) -> Snapshot:
         constants: list[NDArray] = []
 
@@ -158,15 +169,15 @@ class Traced:
         return _trace_again, (*self._source, self.snapshot())
 
 
-def as_mended(function: Callable[..., jax.Array], adjust: Adjustment, *arguments: Any) -> jax.Array:
-    """`function(*arguments)` within a caller's trace, where what it captures may be traced too."""
-    jaxpr = jax.make_jaxpr(lambda *values: function(*values))(*arguments)
-    leaves = [*jaxpr.consts, *jax.tree.leaves(arguments)]
-    jaxpr = core().ClosedJaxpr(jaxpr, [])
-    as_traced = partial(_interpreted, jaxpr, False, None, 0)
-    if is_ordinary(jaxpr, as_traced):
-        return as_traced(*leaves)
-    return mended(jaxpr, partial(_interpreted, jaxpr, True, adjust, 0)).call(*leaves)
+def mend_live(function: Callable[..., Any], adjust: Adjustment, *arguments: Any) -> Mended | None:
+    """A function of arrays within a caller's trace, where what it captures may be traced too.
+    None if it is ordinary."""
+    closed = jax.make_jaxpr(lambda *values: function(*values))(*arguments)
+    jaxpr = core().ClosedJaxpr(closed, [])  # takes what was captured as its first arguments
+    if is_ordinary(jaxpr, partial(_interpreted, jaxpr, False, None, 0)):
+        return None
+    made = mended(jaxpr, partial(_interpreted, jaxpr, True, adjust, 0))
+    return made._replace(call=partial(made.call, *closed.consts))
 
 
 def _interpreted(
@@ -293,7 +304,9 @@ class _Listing:
         if name in _INLINED:
             return self._inline(equation.params[_INLINED[name]], inputs)
         outputs = list(map(self._variable, equation.outvars))
-        settings = tuple(_settings(equation.params, self.orders))
+        is_opaque = name == "linear_solve"  # lineax's, whose settings are new at every trace
+        params = {"jaxpr": implementation(equation)} if is_opaque else equation.params
+        settings = tuple(_settings(params, self.orders))
         self.operations.append(Operation(name, tuple(inputs), tuple(outputs), settings))
         return outputs
 

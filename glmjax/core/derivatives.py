@@ -19,8 +19,9 @@ OfValues = Callable[[Sequence[Array]], Array]  # a function of the named paramet
 
 
 _POWERS = {"pow", "sqrt", "cbrt"}
+_INCOMPLETE_GAMMAS = {"igamma", "igammac"}  # which start as a power of their second operand
 _CAN_SATURATE = {"div", "exp", "exp2", "expm1", "log", "log1p", "logistic", "tanh", "erf", "erfc"}
-_CAN_SATURATE |= _POWERS | {"atan", "integer_pow", "rsqrt", "square"}
+_CAN_SATURATE |= _POWERS | _INCOMPLETE_GAMMAS | {"atan", "integer_pow", "rsqrt", "square"}
 
 
 def at_limits(operation: str, operands: Sequence[Array], result: Array) -> Array:
@@ -30,6 +31,8 @@ def at_limits(operation: str, operands: Sequence[Array], result: Array) -> Array
     is_constant = reduce(jnp.logical_or, map(jnp.isinf, [*operands, result]))
     if operation in _POWERS:
         is_constant |= (operands[0] == 0) & (operation != "pow" or operands[1] != 1)
+    if operation in _INCOMPLETE_GAMMAS:
+        is_constant |= operands[1] == 0
     return jnp.where(is_constant, jax.lax.stop_gradient(result), result)
 
 

@@ -43,6 +43,7 @@ _MOST_RESCALING = 1e5  # of a difference's step: at most to the size of the para
 class Mended(NamedTuple):
     call: Function
     has_costly_curvature: bool  # each second derivative is a further solve, or several differences
+    has_loop: bool
 
 
 def is_ordinary(jaxpr: Jaxpr, function: Function) -> bool:
@@ -58,8 +59,8 @@ def mended(jaxpr: Jaxpr, function: Function) -> Mended:
     function = jax.jit(function)
     has_loop = any(e.primitive.name == "while" for e in within(jaxpr.eqns))
     if not has_loop and _has_all_modes(function, jaxpr.in_avals):
-        return Mended(function, False)
-    return Mended(_through_jacobian(function, True), True)
+        return Mended(function, False, False)
+    return Mended(_through_jacobian(function, True), True, has_loop)
 
 
 def _has_all_modes(function: Function, forms: Sequence[Any]) -> bool:

@@ -1,7 +1,7 @@
 """Read and run JAX's traces."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -62,6 +62,12 @@ def forward_rule(equation: JaxprEqn) -> Jaxpr | None:
     except Exception:  # a rule that cannot run does no harm until a fit needs it, and then raises
         return None
     return core().ClosedJaxpr(jaxpr, consts)
+
+
+def implementation(equation: JaxprEqn) -> Jaxpr:
+    """The trace of an operation that a library has written in JAX."""
+    function = partial(equation.primitive.impl, **equation.params)
+    return jax.make_jaxpr(function)(*[atom.aval for atom in equation.invars])
 
 
 def within(equations: Sequence[JaxprEqn], orders: int = 0) -> Iterator[JaxprEqn]:

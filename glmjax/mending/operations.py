@@ -20,6 +20,7 @@ from .jaxprs import (
     JaxprEqn,
     bind,
     core,
+    implementation,
     is_inexact,
     of_some,
     perturbed,
@@ -102,7 +103,7 @@ def perform(
             body = partial(_run, settings["call_jaxpr"], None)
             return _with_rule(equation, body, _from_reverse)(*inputs)
         case "linear_solve":  # lineax's, which hides its checks until it is compiled
-            body = _mend(partial(equation.primitive.impl, **settings))
+            body = partial(_run, implementation(equation), None)
             return _with_rule(equation, body, _from_forward)(*inputs)
     return bind(equation, inputs)
 
@@ -155,7 +156,7 @@ def _bounded_loop(
         one_pass,
         (jnp.zeros((), np.int32), inputs[second:]),
     )
-    # odeint's state is (steps, y, slope, time, step, ...). Short of its target it would extrapolate.
+    # odeint's state is (count, y, slope, time, step, ...). It extrapolates to a time not reached.
     has_failed = state[3] < inputs[0] if is_odeint else goes_on(state)
     return [jnp.where(has_failed, jnp.nan, v) if is_inexact(v) else v for v in state]
 

@@ -11,9 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._types import Array, NDArray
+from .._types import Array, NDArray, PyTree
 from ..core.derivatives import at_limits
-from ..tracing import Traced
+from ..core.predictor import PredictorFunction
+from ..mending import Mended
+from ..tracing import Traced, mend_live
 from . import structure
 from .structure import PROBE_ROWS
 
@@ -47,10 +49,17 @@ class Function:
         )
 
     @property
+    def _mended(self) -> Mended | None:
+        return None if self.traced.is_ordinary else self.traced.mended(at_limits, len(self.shapes))
+
+    @property
     def has_costly_curvature(self) -> bool:
         """Whether it holds a solver, or has second derivatives only by differences."""
-        traced, n_fixed = self.traced, len(self.shapes)
-        return not traced.is_ordinary and traced.mended(at_limits, n_fixed).has_costly_curvature
+        return self._mended is not None and self._mended.has_costly_curvature
+
+    @property
+    def to_differentiate(self) -> PredictorFunction:
+        return Whole(self) if self._mended is not None and self._mended.has_loop else self
 
     @property
     def sizes(self) -> list[int]:
@@ -104,13 +113,32 @@ class Function:
 class Whole:
     """A function of all its parameters as one, so that one solve gives the whole Jacobian."""
 
-    function: Function
+    function: PredictorFunction
 
     def split(self, theta: Array) -> list[Array]:
         return [theta]
 
-    def __call__(self, values: Sequence[Array], inputs: Sequence[Array]) -> Array:
+    def __call__(self, values: Sequence[Array], inputs: PyTree) -> Array:
         return self.function(self.function.split(values[0]), inputs)
+
+
+@dataclass(frozen=True)
+class _Live:
+    original: PredictorFunction
+    mended: Mended
+
+    def split(self, theta: Array) -> list[Array]:
+        return self.original.split(theta)
+
+    def __call__(self, values: Sequence[Array], inputs: PyTree) -> Array:
+        return self.mended.call(*jax.tree.leaves((values, inputs)))
+
+
+def unfrozen(function: PredictorFunction, theta: Array, inputs: PyTree) -> PredictorFunction:
+    """A function within a caller's trace, as in `gj.solve`, mended if it needs to be."""
+    if (mended := mend_live(function, at_limits, function.split(theta), inputs)) is None:
+        return function
+    return Whole(_Live(function, mended)) if mended.has_loop else _Live(function, mended)
 
 
 _FUNCTIONS: dict[Traced, Function] = {}

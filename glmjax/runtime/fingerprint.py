@@ -52,7 +52,7 @@ def _feed(digest: hashlib._Hash, value: object, parents: tuple[int, ...]) -> Non
 
 def _parts(value: Any) -> Iterable[object]:
     if isinstance(value, Traced):
-        return [value.digest]
+        return [value.digest, *value.callbacks]
     if isinstance(value, Model):  # its trace says what the function does, however it is written
         return (contents(value) | {"function": None}).items()
     if is_record(value):

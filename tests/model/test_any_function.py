@@ -15,6 +15,7 @@ from scipy import integrate, optimize, special, stats
 import glmjax as gj
 from glmjax.core.derivatives import jacobian, weighted_curvature
 from glmjax.problem.function import freeze
+from glmjax.runtime.fingerprint import fingerprint
 from glmjax.settings import own_settings
 from glmjax.tracing import Traced
 
@@ -133,6 +134,16 @@ def test_a_reverse_rule_is_obeyed():
     with own_settings():
         _, f = frozen(with_reverse_rule(lambda u: jnp.round(u), lambda u, g: 3 * g))
         assert_allclose(jacobian(f, [2.0 * jnp.ones(()), jnp.ones(())])[0, 1], -6 * T)
+
+
+def test_a_checkpoint_knows_an_edited_callback():
+    def trace(gain):
+        def scaled(u):
+            return jax.pure_callback(lambda u: gain * u, jax.ShapeDtypeStruct((), u.dtype), u)
+
+        return fingerprint(Traced(scaled, 1.0))
+
+    assert trace(2) == trace(2) != trace(3)
 
 
 def test_a_callback_needs_a_rule():

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
 from .._types import Array
-from .jaxprs import ORDERS, Jaxpr, is_inexact, of_some, perturbed, within
+from .jaxprs import ORDERS, Jaxpr, is_inexact, of_some, perturbed, tied, within
 from .operations import needs_mending
 
 Function = Callable[..., Array]
@@ -80,7 +80,7 @@ def _has_all_modes(function: Function, forms: Sequence[Any]) -> bool:
 
 def _through_jacobian(function: Function, is_first: bool) -> Function:
     """`function`, whose tangent is a product with its Jacobian, and so can be transposed."""
-    call = jax.custom_jvp(lambda *arguments: function(*arguments))
+    call = jax.custom_jvp(lambda *arguments: tied(function(*arguments), arguments))
 
     @cache
     def jacobian_in(places: tuple[int, ...]) -> Function:

@@ -98,6 +98,14 @@ def of_some(
     return call
 
 
+def tied(result: jax.Array, arguments: Sequence[jax.Array]) -> jax.Array:
+    """`result`, mapped wherever an argument is. `vmap` needs a function and its rule to agree."""
+    for argument in arguments:
+        nothing = jax.numpy.ravel(argument)[:0]
+        result = jax.numpy.where((nothing == nothing).all(), result, result)
+    return result
+
+
 def perturbed(tangents: Sequence[Any]) -> tuple[int, ...]:
     """The places of the arguments that a rule is asked to differentiate in."""
     zero = jax.custom_derivatives.SymbolicZero

@@ -24,6 +24,7 @@ from .jaxprs import (
     is_inexact,
     of_some,
     perturbed,
+    tied,
     walk,
     within,
 )
@@ -186,7 +187,7 @@ def _with_rule(
     equation: JaxprEqn, body: Callable[..., Any], push: Callable[..., Any]
 ) -> Callable[..., list[Array]]:
     """`body`, with the forward rule that `push` makes from the original operation."""
-    call = jax.custom_jvp(lambda *inputs: list(body(*inputs)))
+    call = jax.custom_jvp(lambda *inputs: [tied(output, inputs) for output in body(*inputs)])
 
     def rule(inputs: Sequence[Array], tangents: Sequence[Array]) -> tuple[Any, Any]:
         places, outputs = perturbed(tangents), call(*inputs)

@@ -146,6 +146,16 @@ def test_a_checkpoint_knows_an_edited_callback():
     assert trace(2) == trace(2) != trace(3)
 
 
+def test_a_derivative_that_ignores_a_mapped_parameter():
+    def curvature(a, k):
+        return weighted_curvature(f, [a, k], T[None])[0, 0]
+
+    with own_settings():
+        _, f = frozen(lambda t, a, k: DECAYS["callback, reverse"](t, 1.0, k) + a**2)
+        change = jax.jvp(lambda a: jax.vmap(curvature, (0, None))(a, np.array(1.0)), [T], [T])
+    assert_allclose(change, np.outer([2 * T.sum(), 0], np.ones(len(T))), atol=1e-6)
+
+
 def test_a_callback_needs_a_rule():
     with pytest.raises(ValueError, match="model: .* give the function that calls it a rule"):
         gj.fit(lambda t, a, k: a * numpy_exp(-k * t), T, T, start=START, search=False)

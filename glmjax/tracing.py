@@ -213,7 +213,7 @@ def _numbers(value: Any) -> NDArray:
         return np.asarray(jax.random.key_data(value))
 
 
-def _like(value: Any, numbers: NDArray | None) -> Any:
+def _like(value: Any, numbers: Any) -> Any:
     """What `_numbers` took from such a value."""
     if numbers is None:
         return value

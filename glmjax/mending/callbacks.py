@@ -23,7 +23,7 @@ def call_back(equation: JaxprEqn, inputs: Sequence[Array]) -> list[Array]:
     callback, results = equation.params["callback"], equation.params["result_avals"]
     if only_raises(callback):
         return [jnp.asarray(_failed(result)) for result in results]
-    arguments = [atom.aval for atom in equation.invars]
+    arguments: list[Any] = [atom.aval for atom in equation.invars]
 
     def for_one(*values: NDArray) -> Sequence[Any]:
         try:

@@ -225,4 +225,4 @@ def _from_reverse(function: Callable[..., Any], values: list[Array], tangents: l
     pull = _mend(lambda unit: jax.vjp(function, *values)[1](unflatten(unit)))
     rows = jax.vmap(pull)(jnp.eye(flat.size, dtype=flat.dtype))
     products = (jnp.tensordot(r, t, t.ndim) for r, t in zip(rows, tangents, strict=True))
-    return unflatten(sum(products).astype(flat.dtype))  # type: ignore[attr-defined]
+    return unflatten(jnp.asarray(sum(products), flat.dtype))

@@ -201,9 +201,8 @@ def test_a_power_of_a_state_that_starts_at_zero():
 
 def test_diffrax_at_its_defaults():
     fit = assert_as_scipy(by_diffrax, decay, noisy(decay(T, 2, 0.7)))
-    with own_settings():
-        assert frozen(by_diffrax)[0].traced == frozen(by_diffrax)[0].traced
-    assert_allclose(fit.predict(), decay(T, *fit.coef), rtol=1e-7)
+    again = gj.fit(by_diffrax, T, decay(T, 1, 1), start=START, search=False)
+    assert again.problem.curve.function is fit.problem.curve.function
 
 
 def test_the_example():
@@ -217,12 +216,14 @@ def rise(t, a, k):
     return a * jax.scipy.special.gammainc(k, t)
 
 
-def test_no_second_derivative(tmp_path):
+def test_no_second_derivative():
     def reference(t, a, k):
         return a * special.gammainc(k, t)
 
     y = noisy(reference(T, 2, 1.7))
-    fit = assert_as_scipy(rise, reference, y)
+    fit = gj.fit(rise, T, y, start=START, search=False, cov="observed")
+    coef, expected = optimize.curve_fit(reference, T, y, [2, 2], ftol=1e-13, xtol=1e-13)
+    assert_allclose(fit.coef, coef, rtol=1e-6)
 
     def loss(theta):
         return ((y - reference(T, *theta)) ** 2).sum() / 2
@@ -236,9 +237,8 @@ def test_no_second_derivative(tmp_path):
         for v in steps
     ]
     cov = np.linalg.inv(np.array(hessian) / 4e-8) * fit.deviance / (len(T) - 2)
-    observed = gj.fit(rise, T, y, start=START, search=False, cov="observed")
-    assert_allclose(observed.stderr, np.sqrt(np.diag(cov)), rtol=1e-6)
-    assert not np.allclose(observed.stderr, fit.stderr, rtol=1e-5, atol=0)
+    assert_allclose(fit.stderr, np.sqrt(np.diag(cov)), rtol=1e-6)
+    assert not np.allclose(fit.stderr, np.sqrt(np.diag(expected)), rtol=1e-5, atol=0)
     assert_allclose(pickle.loads(pickle.dumps(fit)).predict(T / 2), reference(T / 2, *fit.coef))
 
 

@@ -113,14 +113,18 @@ DECAYS = {
 
 @pytest.mark.parametrize("way", DECAYS)
 def test_derivatives_in_every_mode(way, capsys):
-    def derivatives(values):
-        gradient = jax.grad(lambda values: f(values).sum())(values)
-        return f(values), jacobian(f, values), gradient, weighted_curvature(f, values, T[None])
+    def f(values):
+        return function(values, [T])
+
+    def derivatives(theta):
+        values, gradient = function.split(theta), jax.grad(lambda v: f(function.split(v)).sum())
+        second = weighted_curvature(f, values, T[None])
+        return f(values), jacobian(f, values), gradient(theta), second
 
     with own_settings():
-        _, f = frozen(DECAYS[way])
-        found = jax.jit(jax.vmap(derivatives))([np.array([2.0, 2.0]), np.array([0.7, -1e3])])
-    value, first, gradient, second = jax.tree.map(lambda array: array[0], found)
+        function = frozen(DECAYS[way])[0].to_differentiate
+        found = jax.jit(jax.vmap(derivatives))(np.array([[2, 0.7], [2, -1e3]]))
+    value, first, gradient, second = (array[0] for array in found)
     fall = np.exp(-0.7 * T)
     mixed = -T @ (T * fall)
     assert_allclose(value[0], 2 * fall, rtol=1e-7)
@@ -168,14 +172,17 @@ def test_a_callback_keeps_its_digits_and_its_failures():
     assert np.isnan(means[1]).all()
 
 
-@pytest.mark.parametrize("function", [by_odeint, by_diffrax])
-def test_a_solver_gives_nan_at_wild_points(function):
+def assert_wild_points_are_nan(function):
     with own_settings():
-        _, f = frozen(function)
         rates = np.array([0.7, 1e15, np.nan, -1e5])
-        means = np.asarray(jax.jit(jax.vmap(f))([np.full(4, 2.0), rates]))[:, 0]
+        means = jax.jit(jax.vmap(lambda k: function([np.array(2.0), k], [T])[0]))(rates)
     assert_allclose(means[0], decay(T, 2, 0.7), rtol=1e-7)
     assert not np.isfinite(means[1:, -1]).any()
+
+
+def test_odeint_ends_at_wild_points():
+    with own_settings():
+        assert_wild_points_are_nan(frozen(by_odeint)[0])
 
 
 def test_odeint_out_of_steps_does_not_extrapolate():
@@ -193,7 +200,7 @@ def test_a_power_of_a_state_that_starts_at_zero():
 
     with own_settings():
         _, f = frozen(lambda t, a, k: odeint(slope, 0.0, t, a, k))
-        found = jax.jit(lambda values: jacobian(f, values))([np.array(2.0), np.array(0.8)])[0]
+        found = jax.jit(jax.jacfwd(f))(np.array([2, 0.8]))[0].T
     for row, step in zip(found, 1e-4 * np.eye(2), strict=True):
         change = reference(*[2, 0.8] + step) - reference(*[2, 0.8] - step)
         assert_allclose(row, change / 2e-4, atol=1e-4)
@@ -201,8 +208,9 @@ def test_a_power_of_a_state_that_starts_at_zero():
 
 def test_diffrax_at_its_defaults():
     fit = assert_as_scipy(by_diffrax, decay, noisy(decay(T, 2, 0.7)))
-    again = gj.fit(by_diffrax, T, decay(T, 1, 1), start=START, search=False)
-    assert again.problem.curve.function is fit.problem.curve.function
+    with own_settings():
+        assert frozen(by_diffrax)[0] is fit.problem.curve.function
+    assert_wild_points_are_nan(fit.problem.curve.function)
 
 
 def test_the_example():
@@ -293,15 +301,16 @@ def test_a_convolution_of_two_fitted_shapes():
 
 
 def test_a_captured_key_is_part_of_the_function():
-    def jittered(key):
-        return lambda t, a, k: a * jnp.exp(-k * t) + jax.random.normal(key, t.shape)
+    typed, raw = jax.random.key(0), jax.random.PRNGKey(1)
 
-    for key in (jax.random.key(0), jax.random.PRNGKey(2)):
-        with jax.enable_x64(True):
-            noise = np.asarray(jax.random.normal(key, T.shape))
-        fit = gj.fit(jittered(key), T, decay(T, 2, 0.7) + noise, start=START, search=False)
-        assert_allclose(fit.coef, [2, 0.7])
-        assert_allclose(pickle.loads(pickle.dumps(fit)).predict(), fit.predict())
+    def noise():
+        return jax.random.normal(typed, T.shape) + jax.random.uniform(raw, T.shape)
+
+    with jax.enable_x64(True):
+        y = decay(T, 2, 0.7) + np.asarray(noise())
+    fit = gj.fit(lambda t, a, k: a * jnp.exp(-k * t) + noise(), T, y, start=START, search=False)
+    assert_allclose(fit.coef, [2, 0.7])
+    assert_allclose(pickle.loads(pickle.dumps(fit)).predict(), y)
 
 
 def test_a_snapshot_restores_a_key():

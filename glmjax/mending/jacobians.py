@@ -38,6 +38,7 @@ _COMMON = {
     *("reduce_sum", "reduce_max", "reduce_min", "jit", "custom_jvp_call", "scan", "cond", "fft"),
     *("lt_to", "le_to", "nextafter", "round", "ceil", "argmax", "argmin", "reduce_prod", "cumprod"),
     *("scatter", "scatter-add", "dynamic_update_slice", "real", "imag", "conj", "complex", "empty"),
+    *("polynomial", "tile", "bitcast_convert_type"),
 }
 _MOST_RESCALING = 1e5  # of a difference's step: at most to the size of the parameter itself
 

@@ -70,12 +70,19 @@ def implementation(equation: JaxprEqn) -> Jaxpr:
     return jax.make_jaxpr(function)(*[atom.aval for atom in equation.invars])
 
 
+def root_finder(equation: JaxprEqn) -> Jaxpr | None:
+    """The solver of a `lax.custom_root`, which takes the first of its operands."""
+    return getattr(equation.params.get("_prim"), "solve_jaxpr", None)
+
+
 def within(equations: Sequence[JaxprEqn], orders: int = 0) -> Iterator[JaxprEqn]:
     """These operations and all that they hold, with some `orders` of their forward rules."""
     for equation in equations:
         yield equation
         for body in core().jaxprs_in_params(equation.params):
             yield from within(body.eqns, orders)
+        if (solver := root_finder(equation)) is not None:
+            yield from within(solver.eqns, orders)
         has_rule = orders and equation.primitive.name == "custom_jvp_call"
         if has_rule and (rule := forward_rule(equation)) is not None:
             yield from within(rule.eqns, orders - 1)

@@ -24,6 +24,7 @@ from .jaxprs import (
     is_inexact,
     of_some,
     perturbed,
+    root_finder,
     tied,
     walk,
     within,
@@ -81,6 +82,10 @@ def perform(
         return _run(settings[CALLS[name]], adjust, *inputs)
     if name in _PER_MEMBER:
         return [_PER_MEMBER[name](*inputs)]
+    if (solver := root_finder(equation)) is not None:
+        n_own = len(solver.invars)
+        call = _with_rule(equation, lambda *v: _run(solver, None, *v[:n_own]), _from_forward)
+        return call(*inputs)
     match name:
         case "scan":
             return bind(equation, inputs, jaxpr=_retraced(settings["jaxpr"], adjust))

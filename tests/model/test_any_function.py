@@ -98,6 +98,13 @@ def by_solving(t, a, k):
     return jnp.linalg.solve(jnp.diag(jnp.exp(k * t)), jnp.full(len(t), a))
 
 
+def by_root(t, a, k):
+    def solve(f, y):  # never ends where the root is infinite
+        return jax.lax.while_loop(lambda y: ~(abs(f(y)).max() < 1e-14), lambda y: y - f(y), y)
+
+    return a * jax.lax.custom_root(lambda y: y - jnp.exp(-k * t), t, solve, lambda _, y: y)
+
+
 DECAYS = {
     "reverse rule": with_reverse_rule(jnp.exp, lambda u, g: g * jnp.exp(u)),
     "clipped rule": with_reverse_rule(jnp.exp, lambda u, g: jnp.clip(g * jnp.exp(u), -9, 9)),
@@ -107,6 +114,7 @@ DECAYS = {
     "prints": chatty,
     "prints in a scan": chatty_scan,
     "linear solve": by_solving,
+    "root": by_root,
     "odeint": by_odeint,
 }
 

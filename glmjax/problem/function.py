@@ -11,9 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._types import Array, NDArray
+from .._types import Array, NDArray, PyTree
 from ..core.derivatives import at_limits
-from ..tracing import Traced
+from ..core.predictor import PredictorFunction
+from ..mending import Mended
+from ..tracing import Traced, mend_live
 from . import structure
 from .structure import PROBE_ROWS
 
@@ -31,7 +33,8 @@ class Function:
     is_rowwise: bool  # then `traced` takes one row, and rows can be pooled and padded
 
     def __call__(self, values: Sequence[Array], inputs: Sequence[Array]) -> Array:
-        call = partial(self.traced.evaluate, at_limits) if self._has_branches else self.traced
+        is_plain = self.traced.is_ordinary and not self._has_branches
+        call = self.traced if is_plain else partial(self.traced.evaluate, at_limits)
         if not self.is_rowwise:
             return call(values, inputs).T
         return jax.vmap(lambda row: call(values, [v[None] for v in row])[0], out_axes=1)(inputs)
@@ -44,6 +47,19 @@ class Function:
             for i in range(len(self.shapes))
             if not structure.is_linear_in(self.traced, [i])
         )
+
+    @property
+    def _mended(self) -> Mended | None:
+        return None if self.traced.is_ordinary else self.traced.mended(at_limits, len(self.shapes))
+
+    @property
+    def has_costly_curvature(self) -> bool:
+        """Whether it holds a solver, or has second derivatives only by differences."""
+        return self._mended is not None and self._mended.has_costly_curvature
+
+    @property
+    def to_differentiate(self) -> PredictorFunction:
+        return Whole(self) if self._mended is not None and self._mended.has_loop else self
 
     @property
     def sizes(self) -> list[int]:
@@ -91,6 +107,38 @@ class Function:
     def shifts_inputs(self) -> bool:
         """As in (x - 1.7e9) - delay, which keeps its digits only in that order."""
         return structure.sums_inputs_alone(self.traced, range(len(self.shapes)), self.input_values)
+
+
+@dataclass(frozen=True)
+class Whole:
+    """A function of all its parameters as one, so that one solve gives the whole Jacobian."""
+
+    function: PredictorFunction
+
+    def split(self, theta: Array) -> list[Array]:
+        return [theta]
+
+    def __call__(self, values: Sequence[Array], inputs: PyTree) -> Array:
+        return self.function(self.function.split(values[0]), inputs)
+
+
+@dataclass(frozen=True)
+class _Live:
+    original: PredictorFunction
+    mended: Mended
+
+    def split(self, theta: Array) -> list[Array]:
+        return self.original.split(theta)
+
+    def __call__(self, values: Sequence[Array], inputs: PyTree) -> Array:
+        return self.mended.call(*jax.tree.leaves((values, inputs)))
+
+
+def unfrozen(function: PredictorFunction, theta: Array, inputs: PyTree) -> PredictorFunction:
+    """A function within a caller's trace, as in `gj.solve`, mended if it needs to be."""
+    if (mended := mend_live(function, at_limits, function.split(theta), inputs)) is None:
+        return function
+    return Whole(_Live(function, mended)) if mended.has_loop else _Live(function, mended)
 
 
 _FUNCTIONS: dict[Traced, Function] = {}

@@ -23,6 +23,7 @@ from ..links import LINKS, Link
 from ..models.model import Model, as_model
 from ..penalties import ElasticNet, Quadratic
 from ..problem.arrays import choose, unknown_name
+from ..problem.function import unfrozen
 from ..settings import usual_promotion
 from .statistics import Member
 
@@ -196,7 +197,7 @@ def _solve(
     is_missing = jnp.isnan(y)
     weight = jnp.where(is_missing, 0.0, 1.0 if weights is None else jnp.asarray(weights, float))
     rows = Rows(jnp.where(weight > 0, y.astype(float), family.placeholder), weight)
-    member = Member(Dense(likelihood, function), rows, inputs)
+    member = Member(Dense(likelihood, unfrozen(function, theta[n_cuts:], inputs)), rows, inputs)
 
     def log_prior(theta: Array) -> Array:
         return jnp.sum(prior(function.named(theta[len(hidden) :])))

@@ -112,6 +112,9 @@ class Curve:
         self, likelihood: Likelihood, n_lanes: int, least_block: int, exact_hessian: bool
     ) -> Objective:
         function, size = self.function, likelihood.n_auxiliary + self.width
+        if function.has_costly_curvature:  # Fisher scoring, unless the Hessian is to be reported
+            is_needed = exact_hessian or not likelihood.family.has_expected_information
+            return Dense(likelihood, function.to_differentiate, is_needed)
         if size <= _MOST_UNROLLED and self.n_predictors == 1 and not any(function.shapes):
             return Unrolled(likelihood, function, function.shifts_inputs)
         return Dense(likelihood, function, exact_hessian or size <= _MOST_CURVED)
@@ -209,7 +212,8 @@ def _eta(function: Function, theta: Array, inputs: Sequence[Array]) -> Array:
 
 
 def _jacobian(function: Function, theta: Array, inputs: Sequence[Array]) -> Array:
-    return jacobian(lambda values: function(values, inputs), function.split(theta))
+    taken = function.to_differentiate
+    return jacobian(lambda values: taken(values, inputs), taken.split(theta))
 
 
 @compiled(2)

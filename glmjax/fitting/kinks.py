@@ -1,9 +1,10 @@
 """Optima on a kink, as `maximum`, `abs` or a Laplace likelihood make, where the gradient jumps.
 
-No gradient is zero there, but zero lies in the convex hull of those nearby. Gradient sampling (Burke,
-Lewis and Overton 2005) steps against the hull's shortest vector, and shrinks the neighbourhood.
+No gradient is zero there, but zero lies in the convex hull of those nearby. Gradient sampling
+(Burke, Lewis and Overton 2005) steps against the hull's shortest vector, in a shrinking radius.
 """
 
+import jax
 import numpy as np
 
 from .._types import NDArray
@@ -67,9 +68,7 @@ def _sampled_descent(solver: Solver, members: NDArray, run: Run) -> tuple[NDArra
     def around(going: NDArray, moves: NDArray) -> Run:
         points = (theta[going, None] + moves).reshape(-1, size)
         found = solver.evaluate(np.repeat(members[going], moves.shape[1]), points)
-        return found._make(
-            f if f is None else f.reshape(*moves.shape[:2], *f.shape[1:]) for f in found
-        )
+        return jax.tree.map(lambda v: v.reshape(*moves.shape[:2], *v.shape[1:]), found)
 
     for _ in range(_MOST_ROUNDS):
         if not len(going := np.flatnonzero(radius >= _LAST)):

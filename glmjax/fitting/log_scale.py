@@ -1,8 +1,8 @@
 """A second look, in logarithms, at a factor in front of an exponential.
 
 In A exp(-E / RT), or a exp(rate x) for x in calendar years, a small change of the exponent must be
-met by a change of the factor by orders of magnitude. That valley is so curved that it looks endless,
-though in log A it is straight, and has an ordinary optimum.
+met by a change of the factor by orders of magnitude. That valley is so curved that it looks
+endless, though in log A it is straight, and has an ordinary optimum.
 """
 
 from collections.abc import Sequence
@@ -95,6 +95,5 @@ def _refitted(
     theta = np.where(sign == 0, found.theta, sign * np.exp(found.theta))
     root = found.root * np.where(sign == 0, 1.0, theta)[:, :, None]  # the delta method
     is_regular = ~is_doubtful(run) & (run.exit == Exit.MINIMUM)
-    return found._replace(theta=theta, root=root), is_regular & (
-        run.loss <= loss + DISTINCT * run.rounding
-    )
+    is_no_worse = run.loss <= loss + DISTINCT * run.rounding
+    return found._replace(theta=theta, root=root), is_regular & is_no_worse

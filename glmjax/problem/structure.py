@@ -22,7 +22,8 @@ TRANSCENDENTALS = {
 _KINKS = COMPARISONS | {"abs", "sign", "floor", "ceil", "round", "rem"}
 _ROW_BY_ROW = (
     {"add", "add_any", "sub", "neg", "mul", "div", "pow", "integer_pow", "square", "sqrt", "rsqrt"}
-    | {"cbrt", "log", "atan2", "select_n", "and", "or", "not", "is_finite", "stop_gradient"}
+    | {"cbrt", "log", "log2", "atan2", "select_n", "and", "or", "not", "is_finite"}
+    | {"stop_gradient"}
     | {"reduce_sum", "reduce_max", "reduce_min", "reduce_prod", "dot_general", "gather"}
     | MOVES
     | _KINKS

@@ -81,12 +81,9 @@ def _search_rows(
         hinted.append(take(Starts(members, theta, likeliest), is_new))
     best = polish(solver, join([*hinted, starts]), may_stop_early=True)
     # The plain start comes last, and a refit has had a better one in its warm start.
-    is_new = not (solver.problem.warm_start is not None or is_ready_made(space.curve.model))
-    if len(
-        again := members[(is_new | (best.exit > Exit.MINIMUM)) & ~solver.problem.is_silent[members]]
-    ):
-        plain = Starts(
-            again, plain_start(solver.problem, again), likeliest[np.searchsorted(members, again)]
-        )
+    is_untried = not (solver.problem.warm_start is not None or is_ready_made(space.curve.model))
+    is_due = (is_untried | (best.exit > Exit.MINIMUM)) & ~solver.problem.is_silent[members]
+    if len(again := members[is_due]):
+        plain = Starts(again, plain_start(solver.problem, again), likeliest[is_due])
         best = improve(solver, members, best, plain)[0]
     return climb_change_points(solver, space, members, explore(solver, space, members, best))

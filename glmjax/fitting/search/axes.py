@@ -24,15 +24,15 @@ _OUTSIDE = 3  # a term of a sum is tried from this much smaller than the rest to
 _HEIGHTS = (0.03, 10)  # relative to y
 _PLAIN_NUMBERS = (0.1, 20.0)  # for a parameter of which nothing is known
 _WIDE = 1e3  # the ratio of sizes beyond which an axis needs twice the points
+_ROUNDING = 1e-9  # relative differences below this separate no two values
 _VAST = 1e100  # a gate's value that shows that a parameter is far from idle
 
 # A term vanishes at one of the first, and is of a visible size at one of the second.
 _IDLE = [-1e300, 1e300, 0.0, 1.0]
 _VISIBLE = [2.0, -2.0, 30.0, -30.0, *10.0 ** np.array([-200, -80, -25, -9, 9, 25, 80, 200])]
 
-type Roots = Callable[
-    [NDArray], NDArray
-]  # from levels of a gate to the parameter, as `Gauge.solve`
+# From levels of a gate to the parameter, as `Gauge.solve` gives it.
+type Roots = Callable[[NDArray], NDArray]
 
 
 class Gauge:
@@ -160,7 +160,7 @@ def _axis(gauge: Gauge, k: int, theta: NDArray, y_size: float) -> Axis | None:
 def _distinct(values: NDArray) -> NDArray:
     """Those that differ by more than rounding."""
     values = np.unique(values)
-    return values[np.append(True, np.diff(values) > 1e-9 * np.ptp(values))]
+    return values[np.append(True, np.diff(values) > _ROUNDING * np.ptp(values))]
 
 
 def _place_axis(gauge: Gauge, k: int, reading: Reading, roots: Roots) -> Axis | None:
@@ -237,23 +237,23 @@ def blind_axis(lower: float, upper: float, rates: tuple[float, float], is_signed
         if lower > POSITIVE:
             return Axis(np.geomspace(lower, upper, _KNOTS), 1)
         even = np.linspace(lower, upper, _KNOTS // 4)[int(lower == POSITIVE) :]
-        small = np.geomspace(upper / _WIDE, upper, _KNOTS // 4) if lower >= 0 else []
+        small = np.geomspace(upper / _WIDE, upper, _KNOTS // 4 if lower >= 0 else 0)
         return Axis(np.unique(np.append(even, small)), 1)
     sizes = np.geomspace(min(_PLAIN_NUMBERS[0], rates[0]), max(_PLAIN_NUMBERS[1], rates[1]), _KNOTS)
-    negative = -sizes[::-2] if is_signed or upper <= 0 else []
+    negative = -sizes[::-2] if is_signed or upper <= 0 else sizes[:0]
     return Axis(np.append(negative, sizes), 1 + is_signed)
 
 
 def bounded(axis: Axis, lower: float, upper: float) -> Axis | None:
     """The part of an axis within bounds, carried on to those that are finite."""
     knots, places = axis.knots, np.arange(len(axis.knots))
-    first, last = np.interp([lower, upper], knots, places)
+    first, last = np.interp([lower, upper], knots, places).tolist()
     if axis.is_stepped:
         inside = knots[(knots >= lower) & (knots <= upper)]
         return axis._replace(knots=inside) if len(inside) > 2 else None
     if lower >= 0 > knots[0] and knots[-1] > 0 and axis.resolution <= 2:  # skip the gap at zero
         first = max(first, float(np.searchsorted(knots, 0.0)))
-    if last - first < 1e-9:
+    if last - first < _ROUNDING:
         return None
     inside = np.interp(np.linspace(first, last, max(int(last - first) + 1, _KNOTS)), places, knots)
     if np.isfinite(upper - lower):
@@ -272,7 +272,7 @@ def bounded(axis: Axis, lower: float, upper: float) -> Axis | None:
 
 def _onward(end: float, bound: float, count: int) -> NDArray:
     """From the end of an axis to a bound. Sizes need not go on to zero."""
-    if abs(bound) <= POSITIVE or np.isclose(end, bound, rtol=1e-9, atol=0):
+    if abs(bound) <= POSITIVE or np.isclose(end, bound, rtol=_ROUNDING, atol=0):
         return np.empty(0)
     if end * bound <= 0:
         return np.linspace(end, bound, count + 1)[1:]

@@ -15,6 +15,7 @@ from .space import SearchSpace
 _ROUNDS, _PATIENCE = 12, 3  # at most, and in a row with no gain
 _OVERSHOOT = (-0.03, 1.1)  # of an axis's length, so that its very ends are drawn too
 _FAR_SHARE, _FAR_DECADES = 0.3, 3  # of a size's draws lie up to so far from what its gate suggests
+_SWAMPING = 1e3  # a nudge towards a point so many times further off would swamp a start
 _APART = 0.15  # of an axis, or a cell if that is less: a candidate that is not the best over again
 _FAMILIES, _FAMILY_SIZE = 12, 48  # the candidates of a family redraw the same few parameters
 
@@ -84,12 +85,14 @@ def _redrawn(
     rng: np.random.Generator,
 ) -> Starts:
     """The best of each family, among candidates that are not the member's best over again."""
-    split, entries, axes = space.problem.n_auxiliary, _entries(space), space.axes(alike[0])
-    axes = [axes[k] for k in space.redrawn for _ in space.groups[k]]
+    split, entries, by_name = space.problem.n_auxiliary, _entries(space), space.axes(alike[0])
+    axes = [by_name[k] for k in space.redrawn for _ in space.groups[k]]
     is_size = np.array([axis.resolution <= 2 and not axis.is_coupled for axis in axes])
     is_size &= not (space.is_confined or space.is_opaque)
-    far = rng.uniform(-_FAR_DECADES, _FAR_DECADES, draws[0].shape)
-    far = 10 ** (far * (rng.random(far.shape) < _FAR_SHARE) * is_size * ~np.isnan(draws[0]))
+    decades = rng.uniform(-_FAR_DECADES, _FAR_DECADES, size=np.array(draws[0].shape))
+    far = 10 ** (
+        decades * (rng.random(draws[0].shape) < _FAR_SHARE) * is_size * ~np.isnan(draws[0])
+    )
     limits = [pick(bound, alike[:1])[0] for bound in (space.lower, space.upper)]
     (rows, working), bounds, found = space.data(alike), space.linear_bounds(alike), []
     for i, current in enumerate(np.nan_to_num(theta[:, split:])):
@@ -114,7 +117,7 @@ def _redrawn(
     feasible = start.copy()
     start[:, split:] = np.concatenate([np.asarray(thetas) for thetas in found])
     feasible[:, space.nonlinear + split] = start[:, space.nonlinear + split]
-    is_usable = np.abs(feasible - start) < 1e3 * np.abs(start)  # or it would swamp the start
+    is_usable = np.abs(feasible - start) < _SWAMPING * np.abs(start)
     start += np.where(is_usable | (start == 0), INWARDS * (feasible - start), 0.0)
     return Starts(np.repeat(alike, count), start, feasible)
 

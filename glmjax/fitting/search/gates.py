@@ -2,9 +2,9 @@
 
 A parameter's *gate* is the first intermediate value through which it decides how the curve varies
 from row to row: a difference that crosses zero, or the argument of an exponential or a sine. The
-operations' names only choose the gate. What the parameter must be for the gate to take a given value
-is found by evaluation, so it does not matter how the two are related: by units, a logarithm or a
-square.
+operations' names only choose the gate. What the parameter must be for the gate to take a given
+value is found by evaluation, so it does not matter how the two are related: by units, a logarithm
+or a square.
 """
 
 from enum import Enum, auto
@@ -28,6 +28,7 @@ _OPAQUE |= {"conv_general_dilated", "fft", "remat", "remat2", "checkpoint", "clo
 _RAMPS = {"logistic", "tanh", "erf", "erfc", "atan", "exp"}
 _LOGS = {"log", "log2"}
 _LOG_RANGE, _HALVINGS = 690.0, 52  # a parameter's size is sought within e^±690, to 12 digits
+_MISS, _BASE_ROUNDING = 1e-4, 1e-10  # shares of the goal and of the base by which a root may miss
 
 
 class Kind(Enum):
@@ -81,7 +82,8 @@ def _tap(kind: Kind, name: str, first: Array, second: Array | float = 0.0) -> Ar
 
 
 def is_opaque(function: Function) -> bool:
-    return any(operation.name in _OPAQUE for operation in function.traced.operations)
+    names = {operation.name for operation in function.traced.operations}
+    return function.has_costly_curvature or bool(names & _OPAQUE)
 
 
 @lru_cache(maxsize=64)
@@ -177,7 +179,7 @@ class _Graph:
         return Kind.BALANCE if is_pole else Kind.PLACE, step
 
     def _next(self, step: Operation, names: set[str]) -> Operation | None:
-        """The one operation that takes its result, past mere moves, if it has one of these names."""
+        """The one operation that takes its result, past mere moves, if it is among `names`."""
         users = self.users.get(step.outputs[0], [])
         if len(users) != 1 or self.opaque.intersection(users[0].outputs):
             return None
@@ -223,9 +225,10 @@ def evaluate(gates: Gates, thetas: Array, inputs: PyTree) -> list[Array]:
 
 
 class Target(NamedTuple):
-    """With t the gate's value less its `base`, t[first] - share t[second] = level + pull base[first].
+    """The equation t[first] - share t[second] = level + pull base[first].
 
-    `first` and `second` are a row and a place in it. The base is the value at the parameter `idle`.
+    The base is the gate's value at the parameter `idle`, and t is its value less that. `first` and
+    `second` are a row and a place in it.
     """
 
     theta: Array
@@ -268,7 +271,7 @@ def solve(
             return size + jnp.where(goes_up, step, -step), jnp.abs(found)
 
         size, left = jax.lax.fori_loop(0, _HALVINGS, halve, (0.0, 0.0))
-        is_met = left <= 1e-4 * jnp.abs(goal) + 1e-10 * jnp.abs(base[0])
+        is_met = left <= _MISS * jnp.abs(goal) + _BASE_ROUNDING * jnp.abs(base[0])
         return jnp.where(is_met, sign * jnp.exp(size), jnp.nan)
 
     ways = jnp.array([1.0, 1, -1, -1]), jnp.array([1.0, -1, 1, -1])

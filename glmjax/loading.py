@@ -25,6 +25,7 @@ from .formulas.encoding import Encoding
 from .inference.covariance import information_root
 from .inference.measures import Totals
 from .inference.record import read_only
+from .inference.rivals import Rivals
 from .inference.sandwich import HAC, Cluster, CovKind, read_cov
 from .inputs.alignment import Axes
 from .links import LINKS, Link
@@ -45,7 +46,7 @@ from .result import Fit
 from .runtime.schedule import run_here
 from .settings import own_settings
 
-_CARRIED = ("totals", "null_totals", "cov_root", "parameter_costs")
+_CARRIED = ("totals", "null_totals", "cov_root", "parameter_costs", "rivals")
 _SAME, _SAME_FLOOR = 1e-6, 1e-9  # relative and near zero: one function on two machines agrees so
 
 
@@ -154,6 +155,8 @@ def _restored(
         vars(fit)["parameter_costs"] = read_only(saved["degrees_of_freedom"])
     if (evidence := saved.get("log_evidence")) is not None:
         vars(fit)["log_evidence"] = fit.shaped(evidence)
+    if (rivals := saved.get("rivals")) is not None:
+        vars(fit)["rivals"] = Rivals(**rivals)
     return fit
 
 

@@ -14,9 +14,10 @@ from ..fitting.records import take
 from ..formulas.encoding import Encoding
 from ..inference import measures
 from ..inference.base import BaseFit
+from ..inference.rivals import rivals_of
 from ..inference.sandwich import HAC, CovKind
 from ..inputs.alignment import Axes
-from ..problem.curve import Curve
+from ..problem.curve import Curve, is_ready_made
 from ..problem.design import Design
 from ..problem.labels import Axis, as_array, plain
 from ..problem.parameters import Layout
@@ -177,12 +178,18 @@ def _cov_kind(kind: CovKind) -> Tree:
 def _statistics(fit: BaseFit) -> Tree:
     """What could not be worked out again without the user's functions."""
     is_small = fit.solution.root is not None  # a large model's covariance is made on demand
+    problem = fit.problem
+    has_code = isinstance(problem.family, Custom) or not problem.link.is_builtin or problem.prior
+    is_kept = not problem.predictor.is_linear and (
+        has_code or not is_ready_made(problem.curve.model)
+    )
     return {
         "fitted": _named(fit.totals, TOTALS),
         "null": _named(fit.null_totals, TOTALS),
         "cov_root": fit.cov_root if is_small else None,
         "degrees_of_freedom": fit.parameter_costs if is_small else None,
         "log_evidence": None if fit.problem.prior is None else np.ravel(fit.log_evidence),
+        "rivals": rivals_of(fit)._asdict() if is_kept else None,
     }
 
 

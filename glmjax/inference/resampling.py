@@ -84,7 +84,7 @@ class Parametric(Resampling):
 
 def _isolated(problem: Problem, solution: Solution, dispersion: NDArray) -> NDArray:
     """The members whose replicates need no search."""
-    if problem.prior is not None or not can_be_isolated(problem):
+    if not can_be_isolated(problem):
         return np.zeros(problem.n_members, bool)
 
     def check(part: Problem, solution: Solution, dispersion: NDArray) -> NDArray:

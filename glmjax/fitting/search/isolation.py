@@ -23,6 +23,7 @@ def can_be_isolated(problem: Problem) -> bool:
         and linear_form(problem) is None
         and (problem.family.name, problem.link.name) == ("gaussian", "identity")
         and problem.penalty is None
+        and problem.prior is None
         and problem.search is None
     )
 

@@ -6,6 +6,8 @@ nav:
   - index.md
   - Writing a model: models.md
   - Families and links: families.md
+  - Prototyping: prototyping.md
+  - Solvers and convolutions: any-function.md
   - Inputs and labels: inputs.md
   - Formulas: formulas.md
   - Penalties and large models: penalties.md

@@ -16,7 +16,7 @@ def rate(stimulus, filter, threshold, gain):
     return gain * jax.nn.softplus(stimulus @ filter - threshold)
 
 
-def simulate(n_neurons=8, n_frames=4000):
+def simulate(n_neurons=4, n_frames=3000):
     rng = np.random.default_rng(0)
     frames = rng.normal(size=n_frames + LAGS - 1)
     stimulus = np.lib.stride_tricks.sliding_window_view(frames, LAGS)[:, ::-1]

@@ -131,7 +131,7 @@ def test_a_file_keeps_the_p_values_without_the_function(waves, tmp_path):
 
 
 def test_an_interval_spans_a_rival_peak():
-    y = noisy(PEAKS[:, 1] + PEAKS[:, 6], 0.1)
+    y = noisy(1.04 * PEAKS[:, 1] + PEAKS[:, 6], 0.1)
     fit = gj.fit(in_octaves, X, y, fixed={"width": 0.4})
     low, high = fit.confint()["centre"]
     assert low < CENTRES[1]

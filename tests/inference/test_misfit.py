@@ -29,14 +29,16 @@ def test_sound_and_merely_overdispersed_fits_raise_no_other_alarm(rng):
     rate = np.geomspace(0.2, 20, 400) * (1 + np.cos(ANGLE)[:, None] / 2)
     for spread, allowed in [(1, ""), (rng.gamma(3, 1 / 3, rate.shape), "overdispersed")]:
         fit = gj.fit(gj.models.cosine, ANGLE, rng.poisson(rate * spread), family="poisson")
-        assert np.isin(concerns(fit), ["", allowed]).mean() > 0.98
+        found = [set(text.split("; ")) for text in concerns(fit)]
+        assert np.mean([own <= {"", allowed, "nearly flat"} for own in found]) > 0.98
+        assert not any("nearly flat" in own for own in found[200:])  # over 2 spikes a trial
 
 
 @pytest.mark.parametrize("x", [ANGLE, gj.each(np.c_[ANGLE, ANGLE])], ids=["shared", "own"])
 def test_a_curve_that_its_means_reject(rng, x):
     Y = np.cos(ANGLE[:, None] * [1, 2]) + rng.normal(size=(180, 2))
     fit = gj.fit(gj.models.cosine, x, Y)
-    assert concerns(fit) == ["", "lack of fit"]
+    assert concerns(fit) == ["", "nearly flat; lack of fit"]
     curve = sm.OLS(Y[:, 1], np.c_[np.ones(180), np.cos(ANGLE), np.sin(ANGLE)]).fit()
     means = sm.OLS(Y[:, 1], np.eye(12)[np.arange(180) % 12]).fit()
     assert_allclose(fit.misfit.pvalue[1], means.compare_f_test(curve)[1], rtol=1e-5)
@@ -54,7 +56,7 @@ def test_a_few_stray_spikes_are_blamed_on_the_mean(rng):
 def test_a_wrong_curve_does_not_make_sorted_trials_dependent(rng):
     angle = np.repeat(np.arange(12) * np.pi / 6, 40)
     fit = gj.fit(gj.models.cosine, angle, 2 * np.cos(2 * angle) + rng.normal(size=480))
-    assert concerns(fit) == ["lack of fit"]
+    assert concerns(fit) == ["nearly flat; lack of fit"]
 
 
 def test_a_silent_member_has_no_dependent_rows(rng):

@@ -21,7 +21,10 @@ _FAMILIES, _FAMILY_SIZE = 12, 48  # the candidates of a family redraw the same f
 
 
 def explore(solver: Solver, space: SearchSpace, members: NDArray, best: Run) -> Run:
-    """Redraw a few parameters at a time, until some rounds in a row have gained nothing."""
+    """Redraw a few parameters at a time, until some rounds in a row have gained nothing.
+
+    A round whose every start leads back to the best optimum ends it too.
+    """
     if not space.redrawn:
         return best
     is_lost = (best.exit > Exit.STATIONARY) & ~is_crawling(solver.problem, members, best)
@@ -39,8 +42,9 @@ def explore(solver: Solver, space: SearchSpace, members: NDArray, best: Run) -> 
         for alike, _ in space.alike(members[patience > 0]):
             theta = best.theta[np.searchsorted(members, alike)]
             starts.append(_redrawn(space, alike, theta, draws, np.random.default_rng(number)))
-        best, has_gained = improve(solver, members, best, join(starts))
+        best, has_gained, is_confirmed = improve(solver, members, best, join(starts))
         patience = np.where(has_gained, most, patience - 1)
+        patience[is_confirmed & (not space.has_waves)] = 0
     return best
 
 
@@ -134,7 +138,7 @@ def climb_change_points(solver: Solver, space: SearchSpace, members: NDArray, be
                     _moved(space, k, entry, alike, best.theta[np.searchsorted(members, alike)])
                     for alike, _ in space.alike(active)
                 ]
-                best, has_gained = improve(solver, members, best, join(starts))
+                best, has_gained, _ = improve(solver, members, best, join(starts))
                 active = members[has_gained]
     return best
 

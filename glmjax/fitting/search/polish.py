@@ -38,6 +38,12 @@ def is_crawling(
 
 def polish(solver: Solver, starts: Starts, may_stop_early: bool = False) -> Run:
     """The best run for each member among `starts`, in the order of the members' numbers."""
+    run = _runs(solver, starts, may_stop_early)
+    return take(run, _winners(starts.member, run)[0])
+
+
+def _runs(solver: Solver, starts: Starts, may_stop_early: bool = False) -> Run:
+    """From every start, for as long as it could be its member's best."""
     limit = solver.problem.max_steps
     try_out = partial(solver.run, max_steps=min(_TRIAL_STEPS, limit), may_stop_early=may_stop_early)
     run = try_out(starts.member, starts.theta)
@@ -54,7 +60,7 @@ def polish(solver: Solver, starts: Starts, may_stop_early: bool = False) -> Run:
         if len(going := np.flatnonzero(could_win & (run.exit == Exit.LIMIT) & (run.steps < reach))):
             run = updated(run, going, solver.resume(starts.member[going], take(run, going), reach))
             winners = _winners(starts.member, run)[0]
-    return take(run, winners)
+    return run
 
 
 def _winners(member: NDArray, run: Run) -> tuple[NDArray, NDArray]:
@@ -71,10 +77,19 @@ def _winners(member: NDArray, run: Run) -> tuple[NDArray, NDArray]:
     return least(rank * float(len(owner)) + np.arange(len(owner))).astype(int) % len(owner), owner
 
 
-def improve(solver: Solver, members: NDArray, best: Run, starts: Starts) -> tuple[Run, NDArray]:
-    """The best runs after more starts, and which members have found a new optimum."""
-    run, places = polish(solver, starts), np.searchsorted(members, np.unique(starts.member))
+class Improved(NamedTuple):
+    best: Run
+    has_gained: NDArray  # a new optimum
+    is_confirmed: NDArray  # every start has led back to the old one
+
+
+def improve(solver: Solver, members: NDArray, best: Run, starts: Starts) -> Improved:
+    """The best runs after more starts."""
+    runs, owner = _runs(solver, starts), np.searchsorted(members, starts.member)
+    run, places = take(runs, _winners(starts.member, runs)[0]), np.unique(owner)
     old, has_gained = take(best, places), np.zeros(len(members), bool)
     wins = is_better(run, old)
     has_gained[places] = wins & ~(old.loss - run.loss <= _NEW_OPTIMUM * run.rounding)
-    return improved(best, places, run, wins), has_gained
+    is_back = np.abs(runs.loss - best.loss[owner]) <= _NEW_OPTIMUM * runs.rounding
+    is_confirmed = (np.bincount(owner, ~is_back, len(members)) == 0) & (best.exit == Exit.MINIMUM)
+    return Improved(improved(best, places, run, wins), has_gained, is_confirmed)

@@ -62,14 +62,18 @@ def confint(
         else:
             ends = _wald_limits(fit, quantile)
         if method is None:
-            rivals = rivals_of(fit)
+            rivals, whole = rivals_of(fit), limits(fit.problem.parameters, fit.solution.theta)
             is_flat = rivals.constant > 1 - level
             if (members := _is_held(fit) | ((rivals.rise < quantile**2) & ~is_flat)).any():
                 with contextlib.suppress(MissingFunction):
                     found = profile_limits(fit, quantile, entries, schedule, members)
                     ends[members] = found[members]
+            with_zero = np.clip(
+                _SIDES * np.maximum(_SIDES * ends, 0.0), whole[..., :1], whole[..., 1:]
+            )
+            ends = np.where((rivals.least_pvalue > 1 - level)[..., None], with_zero, ends)
             is_open = (rivals.is_idle & is_flat[:, None])[..., None]
-            ends = np.where(is_open, limits(fit.problem.parameters, fit.solution.theta), ends)
+            ends = np.where(is_open, whole, ends)
     intervals = fit.by_name(ends, has_ends=True)
     return intervals if names is None else {name: intervals[name] for name in names}
 

@@ -67,7 +67,12 @@ def _found(fit: BaseFit) -> Rivals | None:
     rise, constant = np.full(len(unit), np.inf), np.zeros(len(unit))
     if not problem.is_penalised:  # or the parameters would matter under a constant too
         constant[members] = _pvalue_of_constant(fit, unit)[members]
-    least = np.where(is_idle & (constant > _NEGLIGIBLE)[:, None], constant[:, None], 0.0)
+    least = np.zeros(is_idle.shape)
+    if (is_weak := constant > _NEGLIGIBLE).any():
+        is_height = np.pad(
+            is_linear & _vanish(fit, is_weak.argmax(), is_linear), (problem.n_auxiliary, 0)
+        )
+        least[is_weak] = (constant[:, None] * (is_idle | is_height))[is_weak]
 
     units, reach = np.broadcast_to(unit[:, None], dispersion.shape), np.full(len(unit), _FURTHEST)
     parts = split(len(members), members_per_job(problem, problem.n_rows), _FEWEST_MEMBERS)
@@ -80,6 +85,14 @@ def _found(fit: BaseFit) -> Rivals | None:
     return Rivals(rise, constant, is_idle, least)
 
 
+def _vanish(fit: BaseFit, member: np.intp, is_linear: NDArray) -> NDArray:
+    """Where a baseline can make the constant, the parameters whose terms vary from row to row."""
+    problem = fit.problem.take(np.array([member]))
+    slopes = problem.curve.jacobian(fit.solution.theta[[member], problem.n_auxiliary :])[0, 0]
+    varies = np.ptp(slopes[:, problem.observations.used[0]], axis=1) > 0
+    return varies & (is_linear & ~varies).any()
+
+
 def _pvalue_of_constant(fit: BaseFit, unit: NDArray) -> NDArray:
     """By the likelihood ratio, allowing for the many places and frequencies that were tried.
 
@@ -89,7 +102,8 @@ def _pvalue_of_constant(fit: BaseFit, unit: NDArray) -> NDArray:
     problem = fit.problem
     rise = np.maximum(fit.null_totals.deviance - fit.totals.deviance, 0) / unit
     df = np.maximum(fit.parameter_costs[:, problem.n_auxiliary :].sum(1) - 1, 1)
-    single = special().chdtrc(df, rise)
+    by_f = special().fdtrc(df, fit.wald_df, rise / df)
+    single = np.where(np.isinf(fit.wald_df), special().chdtrc(df, rise), by_f)
     if not (single > _NEGLIGIBLE**2).any():
         return single
     n_tests = run_here(lambda first, _: n_trials(first), problem.take(slice(1)), None)

@@ -112,12 +112,15 @@ def test_noise_gives_no_significant_frequency(waves):
     wald = 2 * stats.t.sf(np.abs(waves.params["frequency"] / waves.se["frequency"]), 76)
     assert np.median(wald[:30]) < 1e-20
     assert np.sum(waves.pvalues["frequency"][:30] < 0.05) <= 4
+    assert np.sum(waves.pvalues["size"][:30] < 0.05) <= 4
+    assert np.all(waves.pvalues["level"] == waves.by_name(waves.wald_pvalues)["level"])
     assert_allclose(waves.pvalues["frequency"][30], wald[30])
 
 
 def test_intervals_and_the_summary_allow_for_a_constant(waves):
     flat = waves[int(waves.pvalues["frequency"].argmax())]
     assert_allclose(flat.confint()["frequency"], [0.3, 20])
+    assert np.prod(flat.confint()["size"]) <= 0
     assert "constant" in str(flat.summary())
     assert_allclose(waves[30].confint()["frequency"], waves[30].confint(method="wald")["frequency"])
     assert "constant" not in str(waves[30].summary())

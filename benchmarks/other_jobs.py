@@ -74,24 +74,40 @@ def two_peak_mean(x, baseline, *peaks):
     return peers.tuning_mean(x, baseline, *peaks[:3]) + peers.tuning_mean(x, 0, *peaks[3:])
 
 
-def searched_curve(name, mean, n_starts, rng, members):
+# The model, its mean in NumPy, x, the ranges of the truth (see `search.draw`) and SciPy's bounds.
+ONSET = gj.models.onset, onset_mean, np.arange(0.0, 60), [[1, 10], [0.005, 0.2], (10, 45)], {}
+TWO_PEAKS = (
+    gj.models.double_von_mises,
+    two_peak_mean,
+    np.tile(np.arange(24), 6) * np.pi / 12,
+    [[0.5, 5], [3, 20], [1, 10], (0, 2 * np.pi), [2, 10], [1, 10], (0, 2 * np.pi)],
+    dict.fromkeys(["baseline", "gain1", "gain2"], (0, None))
+    | dict.fromkeys(["kappa1", "kappa2"], (0, 50)),
+)
+
+
+def searched_curve(case, n_starts, rng, members):
     """SciPy gets the few random starts that it needs to find the optimum most of the time."""
-    case = search.CASES[name]
-    Y = search.simulate(case, rng, members)[1]
-    starts = search.draw(rng, case.truth, n_starts)
-    bounds = [case.bounds.get(p.name, (None, None)) for p in case.ready.parameters]
+    model, mean, x, ranges, limits = case
+    truth, starts = (
+        np.array([*search.draw(rng, dict(enumerate(ranges)), n).values()])
+        for n in (members, n_starts)
+    )
+    Y = rng.poisson(mean(x[:, None], *truth))
+    bounds = [limits.get(p.name, (None, None)) for p in model.parameters]
 
     def loss(m, theta):
-        return peers.poisson_deviance(Y[:, m], np.maximum(mean(case.x, *theta), 1e-9))
+        return peers.poisson_deviance(Y[:, m], np.maximum(mean(x, *theta), 1e-9))
 
     def theirs(m):
         runs = [
-            optimize.minimize(partial(loss, m), s, method="L-BFGS-B", bounds=bounds) for s in starts
+            optimize.minimize(partial(loss, m), s, method="L-BFGS-B", bounds=bounds)
+            for s in starts.T
         ]
         return min(runs, key=lambda run: run.fun).x
 
     def ours():
-        return results(gj.fit(case.ready, case.x, Y, family="poisson"))
+        return results(gj.fit(model, x, Y, family="poisson"))
 
     return Job(members, ours, {f"SciPy, {n_starts} starts": theirs}, loss)
 
@@ -204,8 +220,8 @@ OTHERS = [
     *sized("Multinomial", partial(shaped_family, "multinomial"), (1, 300), (50, 5000)),
     *sized("Negative binomial", partial(shaped_family, "negative_binomial"), (1, 300), (50, 5000)),
     *sized("Lasso path", lasso_path, (1, 500), (20, 5000)),
-    *sized("Onset", partial(searched_curve, "onset", onset_mean, 3), (1,), (1000,)),
-    *sized("Double peak", partial(searched_curve, "double peak", two_peak_mean, 10), (1,), (200,)),
+    *sized("Onset", partial(searched_curve, ONSET, 3), (1,), (1000,)),
+    *sized("Double peak", partial(searched_curve, TWO_PEAKS, 10), (1,), (200,)),
     *sized("Profile intervals", profiles, (1, 200), (50, 2000)),
     *sized("200 shuffles", partial(refits, "shuffle"), (1, 200), (20, 2000)),
     *sized("200 case bootstraps", partial(refits, "cases"), (1, 200), (20, 2000)),

@@ -12,6 +12,7 @@ from .space import SearchSpace
 
 # In standard errors. Noise favours a curve that far from the true one with a chance of 3e-5.
 _FAR = 8
+_NARROW = 2  # cells of the grid, which half as many standard errors may span
 
 
 def can_be_isolated(problem: Problem) -> bool:
@@ -39,9 +40,8 @@ def are_isolated(expected: Problem, solution: Solution, dispersion: NDArray) -> 
         return np.zeros(len(members), bool)
     spread = _FAR / 2 * np.sqrt(diagonal(solution.cov) * dispersion[:, None])
     is_isolated = solution.status == Status.CONVERGED
-    is_isolated &= (
-        cells_between(space, theta, np.stack([theta - spread, theta + spread])) < SAME_CELL
-    ).all(0)
+    ends = np.stack([theta - spread, theta + spread])
+    is_isolated &= (cells_between(space, theta, ends) < _NARROW).all(0)
     if is_isolated.any():
         rivals = grid_starts(space, members[is_isolated], reach=_FAR**2 * dispersion / 2)
         is_far = cells_between(space, theta[rivals.member], rivals.theta) > 2 * SAME_CELL
